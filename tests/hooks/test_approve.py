@@ -74,7 +74,7 @@ def test_only_true_approves_and_a_refusal_is_feedback(answer):
         "post_office.send(1)",
         "notify(1)",
         "same(mail).send(1)",
-        "mail._kernel.use(mail._id, 'getattr', 'send', (), {})(1)",
+        "mail._kernel.tools.use(mail._id, 'getattr', 'send', (), {})(1)",
         "apply(mail.send, 1)",
         "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(mail.send, 1).result()",
     ],

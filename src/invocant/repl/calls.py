@@ -224,7 +224,7 @@ class Calls:
         if status == "own":
             return given.spaces[body].result
         try:
-            return kernel.unwrap(status, body)
+            return kernel.tools.unwrap(status, body)
         except CallFailed as error:
             vars(error)["history"] = kernel.history(*failed) if failed else History()
             raise

@@ -23,6 +23,7 @@ from invocant.repl.history import History
 from invocant.repl.output import OUT_OF_MEMORY, Descriptors, Output, Stream
 from invocant.repl.preview import preview, signature
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, Turns, current
+from invocant.repl.tools import Tools
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -40,7 +41,7 @@ class Kernel:
         self.exposed: dict[int, Running] = {}  # threads that are in model code, where an interrupt is safe
         self.large: dict[tuple[int, str], tuple[Any, bytes]] = {}  # by journal entry and name: value and digest
         self._thread = threading.get_ident()
-        self._watched: list[tuple[Any, bytes]] = []
+        self.tools = Tools(self)
         self._effects: repeatable.Effects | None = None
         self._descriptors = Descriptors() if scratch else None
         self._calls = calls.Calls(self)
@@ -49,7 +50,7 @@ class Kernel:
         self.builtins: dict[str, Any] = vars(builtins) | {kind.__name__: kind for kind in errors.NAMED}
         self.builtins.update(invoke=self._calls.invoke, invoke_many=self._calls.invoke_many, help=self._help)
         self.builtins.update(scope=calls.scope, Budget=calls.Budget, Limits=calls.Limits)
-        self.builtins.update(__hand_over__=self._calls.hand_over, __awaitable__=_awaitable)
+        self.builtins.update(__hand_over__=self._calls.hand_over, **self.tools.builtins())
         if not scratch:
             self.builtins["print"] = functools.partial(print, file=self.stdout)
 
@@ -170,9 +171,7 @@ class Kernel:
 
             result = asyncio.run(result)  # type: ignore[arg-type]
         status, value = result or ("done", None)
-        watched, self._watched = self._watched, []
-        if any(codec.encode(part, references.refer) != before for part, before in watched):
-            raise TypeError(references.LOST_WRITE)
+        self.tools.check_copies()
         if status == "done":
             if value is not None:
                 self._write(f"{value!r}\n")
@@ -267,19 +266,6 @@ class Kernel:
             raise Interrupted
         return answer
 
-    def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        status, body = self.ask_for_cell("use", reference, op, name, codec.encode((args, kwargs), references.refer))
-        return self.unwrap(status, body)
-
-    def unwrap(self, status: str, body: bytes) -> Any:
-        value = codec.decode(body, self.resolve)
-        if status == "error":
-            raise errors.rebuild(self.builtins, *value)
-        return references.read_only(value, self._watched) if status == "part" else value
-
-    def describe(self, reference: references.Reference, full: bool = False) -> str:
-        return str(self.ask("describe", reference._id, vars(reference).get("_method", ""), full)[0])
-
     def history(self, call: str, first: int, last: int) -> History:
         return History(source=Turns(self, call, first, last))
 
@@ -311,15 +297,10 @@ class Kernel:
     def _help(self, subject: Any) -> None:
         """Print the signature and documentation of a function or object."""
         if isinstance(subject, references.Reference):
-            self._write(self.describe(subject, full=True) + "\n")
+            self._write(self.tools.describe(subject, full=True) + "\n")
         elif isinstance(subject, FunctionType):
             self._write(signature(subject, subject.__name__) + "\n")
         else:
             import pydoc
 
             self._write(pydoc.plain(pydoc.render_doc(subject)))
-
-
-async def _awaitable(value: Any) -> Any:
-    """Every `await` goes through this, since host tools have been awaited already."""
-    return await value if isinstance(value, Awaitable) else value

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _forward(op: str) -> Any:
-    return lambda self, *args: self._kernel.use(self._id, op, "", args, {})
+    return lambda self, *args: self._kernel.tools.use(self._id, op, "", args, {})
 
 
 class Reference:
@@ -36,10 +36,10 @@ class Reference:
             raise AttributeError(f"{name} is private to the host")
         if name in self._methods:
             return Function(self._kernel, self._id, [], name)
-        return self._kernel.use(self._id, "getattr", name, (), {})
+        return self._kernel.tools.use(self._id, "getattr", name, (), {})
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._kernel.use(self._id, "setattr", name, (value,), {})
+        self._kernel.tools.use(self._id, "setattr", name, (value,), {})
 
     def __dir__(self) -> list[str]:
         return self._methods
@@ -54,7 +54,7 @@ class Reference:
         raise TypeError("a host object cannot be copied")
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> Any:
-        return self._kernel.use(self._id, "exit", "", (kind.__name__, str(error)) if kind else (), {})
+        return self._kernel.tools.use(self._id, "exit", "", (kind.__name__, str(error)) if kind else (), {})
 
     async def __aenter__(self) -> Any:
         return self.__enter__()
@@ -71,7 +71,7 @@ class Reference:
 
     @property
     def __preview__(self) -> str:
-        return self._kernel.describe(self)
+        return self._kernel.tools.describe(self)
 
     __len__, __bool__, __contains__ = _forward("len"), _forward("bool"), _forward("contains")
     __getitem__, __setitem__, __delitem__ = _forward("getitem"), _forward("setitem"), _forward("delitem")
@@ -88,7 +88,7 @@ class Function(Reference):
         vars(self).update(_method=method, __name__=method or id.rpartition(" ")[2])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._kernel.use(self._id, "call", self._method, args, kwargs)
+        return self._kernel.tools.use(self._id, "call", self._method, args, kwargs)
 
 
 @functools.lru_cache(maxsize=4096)
