@@ -80,7 +80,7 @@ def test_each_tree_has_a_private_scratch_folder():
     try:
         code = "import os, tempfile\nreturn [os.getcwd(), os.path.expanduser('~'), tempfile.gettempdir()]"
         assert len(set(run(code))) == 1
-        assert error_of("import os; os.listdir(folder)", folder=other._scratch) == "PermissionError"
+        assert error_of("import os; os.listdir(folder)", folder=other.scratch) == "PermissionError"
     finally:
         other.close()
 

@@ -143,7 +143,7 @@ def test_a_dead_zygote_is_replaced(fresh_zygote, tmp_path, monkeypatch):
     os.kill(zygote, signal.SIGKILL)
     until(lambda: gone(zygote) and gone(orphan.pid))
     orphan.close()
-    assert not os.path.exists(orphan._scratch)
+    assert not os.path.exists(orphan.scratch)
     assert run("import os\nreturn os.getppid()") != zygote
 
 

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,8 +60,30 @@ class _Thread:
 
 
 class Link:
-    def __init__(self, sandbox: Sandbox | NoSandbox, read: Iterable[Path], tables: bool, handle: Handler) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox | NoSandbox,
+        read: Iterable[Path],
+        tables: bool,
+        handle: Handler,
+        on_reach: Callable[[int], None] = lambda lane: None,
+    ) -> None:
+        """`on_reach` is called before the REPL acts on the world by itself, on a thread of this link's own.
+
+        It is given `MAIN` or the native id of the thread that acts. If it raises, the act fails with EPERM.
+        """
         self.process = process.spawn(sandbox, read, tables) if isinstance(sandbox, Sandbox) else _Thread()
+        self._can_act = isinstance(self.process, _Thread) or self.process.spec.watched
+        self._reach = None
+        if isinstance(self.process, process.Process) and (notices := self.process.take_notices()):
+            from invocant.sandbox.reach import Reach
+
+            try:
+                self._reach = Reach(self.process, notices, on_reach)
+            except BaseException:
+                notices.close()
+                self.process.close()
+                raise
         self.channel = Channel(self.process.socket, handle, is_host=True)
         self.clocks: set[Clock] = set()
         self.suspects: list[Clock] | None = None  # what was running when the REPL was lost
@@ -78,6 +100,10 @@ class Link:
                 self._note_suspects()
             self.clocks.discard(clock)
 
+    def can_act_unseen(self) -> bool:
+        """Whether a cell that runs now could act on the world with no call of `on_reach`."""
+        return self._reach.is_open() if self._reach else self._can_act
+
     def kill(self) -> None:
         self._note_suspects()
         self.process.kill()
@@ -91,6 +117,8 @@ class Link:
 
     def close(self) -> None:
         _watchdog.links.discard(self)
+        if self._reach:
+            self._reach.close()
         self.channel.close()
         self.process.close()
 

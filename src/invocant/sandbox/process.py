@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from invocant.errors import SandboxError
@@ -56,15 +56,20 @@ class Process:
     """A confined process and its descendants. `socket` leads to it."""
 
     pid = 0
+    notices: "socket.socket | None" = None  # from the broker, if it watches this process
 
     def __init__(self, zygote: "Zygote", spec: Spec, streams: Sequence[int] = ()) -> None:
         """Ask for the process without waiting for it."""
         self.spec, self._zygote = spec, zygote
-        self._tag = int.from_bytes(os.urandom(8)) >> 2
-        self._scratch = wire.scratch_path(zygote.temp, self._tag)
+        self.tag = int.from_bytes(os.urandom(8)) >> 2
+        self.scratch = wire.scratch_path(zygote.temp, self.tag)
         self.socket, theirs = _socket_pair()
-        with theirs:
-            zygote.send(wire.START_TREE if spec.subprocess else wire.START, self._tag, theirs.fileno(), *streams)
+        with theirs, ExitStack() as sent:
+            fds = [theirs.fileno(), *streams]
+            if spec.watched and sys.platform == "linux":
+                self.notices, brokers = _socket_pair()
+                fds.append(sent.enter_context(brokers).fileno())
+            zygote.send(wire.START_TREE if spec.subprocess else wire.START, self.tag, *fds)
         data = marshal.dumps(tuple(spec))
         with suppress(ConnectionError):  # `ready` finds the cause
             self.socket.sendall(NUMBER.pack(len(data)) + data)
@@ -82,6 +87,9 @@ class Process:
             if not self.pid:
                 raise OSError(self.socket.recv(4096).decode(errors="replace"))
             self.socket.settimeout(None)
+            if self.notices and _receive_now(self.notices) != wire.WATCHING:
+                self.notices.close()
+                self.notices = None
         except BaseException:
             self.close()
             raise
@@ -89,41 +97,43 @@ class Process:
 
     def intact(self) -> bool:
         """Whether a spare outlived its wait: it can be killed, and old temporary folders get cleared."""
-        return self.peek() != b"" and os.path.isdir(self._scratch)
+        return self.peek() != b"" and os.path.isdir(self.scratch)
 
     def peek(self) -> bytes | None:
         """None if it has nothing to say yet, and nothing if it has ended."""
-        try:
-            return self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return None
-        except ConnectionError:
-            return b""
+        return _receive_now(self.socket, socket.MSG_PEEK)
 
     def interrupt(self) -> None:
-        self._zygote.send(wire.INTERRUPT, self._tag)
+        self._zygote.send(wire.INTERRUPT, self.tag)
 
     def kill(self) -> None:
-        self._zygote.send(wire.KILL, self._tag)
+        self._zygote.send(wire.KILL, self.tag)
+
+    def take_notices(self) -> "socket.socket | None":
+        """The caller must answer each notice, and close the socket."""
+        notices, self.notices = self.notices, None
+        return notices
 
     def close(self) -> None:
         self.socket.close()
+        if self.notices:
+            self.notices.close()
         # A fork that has only just begun still holds the socket of a dead zygote open.
-        heard = self._zygote.send(wire.FORGET, self._tag) and self._zygote.process.poll() is None
+        heard = self._zygote.send(wire.FORGET, self.tag) and self._zygote.process.poll() is None
         if heard or self._zygote.owner != os.getpid():
             return
         if sys.platform == "linux":  # the zygote is gone, so its work falls to the host
             from invocant.repl.process import census
 
-            census.kill(self._tag)
+            census.kill(self.tag)
         with suppress(OSError):
-            scratch.remove(self._scratch)
+            scratch.remove(self.scratch)
 
     def watch(self) -> "socket.socket":
         """A socket for `read_ending`, which becomes readable when the process and its descendants are gone."""
         ours, theirs = _socket_pair()
         with theirs:
-            self._zygote.send(wire.WAIT, self._tag, theirs.fileno())
+            self._zygote.send(wire.WAIT, self.tag, theirs.fileno())
         return ours
 
     def why_dead(self) -> str:
@@ -282,6 +292,15 @@ def _proven_zygote(tables: bool) -> Zygote:
             raise
         zygote.canary = None
     return zygote
+
+
+def _receive_now(sock: socket.socket, flags: int = 0) -> bytes | None:
+    try:
+        return sock.recv(1, flags | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+    except ConnectionError:
+        return b""
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

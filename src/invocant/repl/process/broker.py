@@ -2,43 +2,86 @@
 
 A linker needs chmod and `shutil.copy2` needs utime, but only on files that the sandbox may write. The caller could
 change a path after it was checked, so the broker makes such calls itself, on the very file that it checked.
+
+It also holds back each act on the outside world until the host has taken note of it.
 """
 
 import ctypes
 import errno
-import fcntl
 import os
 import resource
-import struct
+import socket
 from contextlib import suppress
 
-from . import census, linux, seccomp
-
-RECEIVE, SEND, CONTINUE = 0xC0502100, 0xC0182101, 1
-NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-AT_FDCWD, AT_SYMLINK_NOFOLLOW, PATH_MAX = -100, 0x100, 4096
+from . import acts, census, linux
+from .notification import AT_FDCWD, AT_SYMLINK_NOFOLLOW, Call
+from .spec import GO_ON, NUMBER
 
 
-def answer(listener: int, tag: int, writable: tuple[str, ...]) -> None:
-    with suppress(OSError):  # the caller may be killed or interrupted at any point
-        notification = bytearray(NOTIFICATION.size)
-        fcntl.ioctl(listener, RECEIVE, notification)
-        key, pid, _, number, _, _, *args = NOTIFICATION.unpack(notification)
-        name, rule = seccomp.syscalls()[number]
-        error = flags = 0
+class Broker:
+    """Serves one sandbox, and never waits: the zygote calls it when `listener` or `host` can be read."""
+
+    def __init__(self, tag: int, writable: acts.Writable, listener: int, host: int | None = None) -> None:
+        self.tag = tag
+        self.writable = writable
+        self.listener = listener
+        self.host = None if host is None else socket.socket(fileno=host)
+        self.told: Call | None = None  # one at a time, so that the socket cannot fill
+        self.held: dict[int, Call] = {}  # by thread, as one that was interrupted asks again
+
+    def hear_sandbox(self) -> None:
         try:
-            if name in ("setsid", "setpgid"):  # allowed while the broker listens, so a killed tree cannot regroup
-                flags = CONTINUE
-            elif rule == "signal":
-                check_target(ctypes.c_int(args[0]).value, tag)
-                flags = CONTINUE
-            else:
-                change_file(pid, name, args, writable)
+            call = Call(self.listener)
+        except OSError:
+            return
+        if self.host and acts.reaches_outside(call, self.writable):
+            self.held[call.thread] = call
+            self._tell(self.host)
+        else:
+            self._decide(call)
+
+    def hear_host(self) -> bool:
+        """Returns whether the host still listens."""
+        assert self.host
+        answer = b""
+        with suppress(OSError):
+            answer = self.host.recv(1, socket.MSG_DONTWAIT)
+        call, self.told = self.told, None
+        if call and answer != GO_ON:
+            call.finish(errno.EPERM)
+        elif call and call.is_waiting():  # or else its thread's id may be another's by now
+            self._decide(call)
+        self._tell(self.host)
+        return bool(answer)
+
+    def close(self) -> None:
+        os.close(self.listener)
+        if self.host:
+            self.host.close()
+
+    def _tell(self, host: socket.socket) -> None:
+        while self.held and not self.told:
+            call = self.held.pop(next(iter(self.held)))
+            try:
+                host.send(NUMBER.pack(call.thread), socket.MSG_DONTWAIT)
+                self.told = call
+            except OSError:
+                call.finish(errno.EPERM)
+
+    def _decide(self, call: Call) -> None:
+        try:
+            # Those two are allowed while the broker listens, so that a killed tree cannot regroup.
+            if call.rule == "broker" and call.name not in ("setsid", "setpgid"):
+                change_file(call, self.writable)
+                call.finish()
+                return
+            if call.rule == "signal":
+                check_target(ctypes.c_int(call.args[0]).value, self.tag)
+            call.proceed()
         except OSError as refusal:
-            error = refusal.errno or errno.EPERM
+            call.finish(refusal.errno or errno.EPERM)
         except (OverflowError, ValueError):
-            error = errno.EINVAL
-        fcntl.ioctl(listener, SEND, RESPONSE.pack(key, 0, -error, flags))
+            call.finish(errno.EINVAL)
 
 
 def check_target(target: int, tag: int) -> None:
@@ -50,8 +93,9 @@ def check_target(target: int, tag: int) -> None:
     raise PermissionError
 
 
-def change_file(pid: int, name: str, args: list[int], writable: tuple[str, ...]) -> None:
-    match name:
+def change_file(call: Call, writable: acts.Writable) -> None:
+    args = call.args
+    match call.name:
         case "chmod" | "truncate":
             folder, address, value, flags = AT_FDCWD, args[0], args[1], 0
         case "fchmod":
@@ -60,16 +104,16 @@ def change_file(pid: int, name: str, args: list[int], writable: tuple[str, ...])
             folder, address, value, flags = args[0], args[1], args[2], 0
         case _:
             folder, address, value, flags = args[:4]
-    fd = locate(pid, ctypes.c_int(folder).value, address, follow=not flags & AT_SYMLINK_NOFOLLOW)
+    fd = locate(call, folder, address, follow=not flags & AT_SYMLINK_NOFOLLOW)
     try:
         file = f"/proc/self/fd/{fd}"
-        real = os.readlink(file) + "/"
-        if not any(real.startswith(root.rstrip("/") + "/") for root in writable):
+        if not writable.holds(os.readlink(file)):
             raise PermissionError
-        if name == "utimensat":
-            linux.call("utimensat", AT_FDCWD, file.encode(), peek(pid, value, 32).ljust(32, b"\0") if value else 0, 0)
-        elif name == "truncate":
-            if value > resource.prlimit(pid, resource.RLIMIT_FSIZE)[0]:
+        if call.name == "utimensat":
+            times = call.peek(value, 32).ljust(32, b"\0") if value else 0
+            linux.call("utimensat", AT_FDCWD, file.encode(), times, 0)
+        elif call.name == "truncate":
+            if value > resource.prlimit(call.thread, resource.RLIMIT_FSIZE)[0]:
                 raise OSError(errno.EFBIG, "")
             os.truncate(file, value)
         else:
@@ -78,17 +122,12 @@ def change_file(pid: int, name: str, args: list[int], writable: tuple[str, ...])
         os.close(fd)
 
 
-def locate(pid: int, folder: int, address: int, follow: bool) -> int:
+def locate(call: Call, folder: int, address: int, follow: bool) -> int:
     """Open the file that the caller's descriptor and path name."""
-    path = os.fsdecode(peek(pid, address, PATH_MAX).partition(b"\0")[0]) if address else ""
-    start = f"/proc/{pid}/cwd" if folder == AT_FDCWD else f"/proc/{pid}/fd/{folder}"
+    path = call.path(address)
+    start = call.descriptor(folder)
     if path.startswith("/proc/self/"):  # how libc names an open file
-        path = path.replace("self", str(pid), 1)
+        path = path.replace("self", str(call.thread), 1)
     if not path:
         return os.open(start, os.O_PATH)
     return os.open(os.path.join(start, path), os.O_PATH | (0 if follow else os.O_NOFOLLOW))
-
-
-def peek(pid: int, address: int, size: int) -> bytes:
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        return os.pread(memory.fileno(), size, address)

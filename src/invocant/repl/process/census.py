@@ -27,6 +27,15 @@ def by_tag() -> defaultdict[int | None, list[int]]:
     return found
 
 
+def is_alive(pid: int) -> bool:
+    """False for a process that has ended, even if its parent has not yet waited for it."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return not file.read().rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False
+
+
 def kill(tag: int) -> bool:
     """Returns whether there was a process left to kill."""
     members = by_tag()[tag]

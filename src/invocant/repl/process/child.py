@@ -5,12 +5,14 @@ import os
 import resource
 import signal
 import socket
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
 from .. import main as repl
-from .spec import NUMBER, Spec
+from .seccomp import HAND_OVER
+from .spec import NUMBER, WATCHING, Spec
 
 if sys.platform == "linux":
     from . import linux as system
@@ -27,11 +29,12 @@ def prepare() -> None:
 
 
 def run(tag: int, scratch: str, fds: list[int], reports: socket.socket) -> None:
-    """`fds` holds the socket to the host and, for a command, its three standard streams."""
+    """`fds` holds the socket to the host, and then a command's three standard streams or the socket for notices."""
+    streams, notices = (fds[1:], []) if len(fds) == 4 else ([], fds[1:])
     sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fds[0])
     try:
         os.setsid()
-        isolate(fds[1:], keep=[fds[0], reports.fileno()])
+        isolate(streams, keep=[fds[0], reports.fileno(), *notices])
         (size,) = NUMBER.unpack(sock.recv(NUMBER.size, socket.MSG_WAITALL))
         spec = Spec(*marshal.loads(sock.recv(size, socket.MSG_WAITALL)))
         if spec.canary:
@@ -44,10 +47,15 @@ def run(tag: int, scratch: str, fds: list[int], reports: socket.socket) -> None:
         if spec.subprocess:  # so that a Python started from here finds the same packages
             added = (path for path in sys.path if not path.startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")))
             os.environ["PYTHONPATH"] = os.pathsep.join(added)
-        spec = spec._replace(write=(*spec.write, scratch))
-        if (listener := system.confine(spec, tag)) is not None:
-            socket.send_fds(reports, [marshal.dumps((tag, spec.write, spec.memory))], [listener])
+        if spec.write:  # importing from a granted folder must not change it
+            sys.dont_write_bytecode = True
+        if (listener := system.confine(spec, scratch, tag)) is not None:
+            for fd in notices:
+                os.write(fd, WATCHING)
+            hand_over(reports, marshal.dumps((tag, spec.write, scratch, spec.memory)), [listener, *notices])
             os.close(listener)
+        for fd in notices:
+            os.close(fd)
         reports.close()
         limit(spec)
         if spec.canary:
@@ -60,6 +68,11 @@ def run(tag: int, scratch: str, fds: list[int], reports: socket.socket) -> None:
         execute(*spec.command)
     elif not spec.canary:
         repl.main(sock)
+
+
+def hand_over(reports: socket.socket, report: bytes, fds: list[int]) -> None:
+    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds)
+    reports.sendmsg([report], [rights], HAND_OVER)
 
 
 def refuse(fd: int, error: Exception) -> None:

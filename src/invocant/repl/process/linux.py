@@ -16,6 +16,7 @@ from .spec import Spec
 CLOSE_RANGE, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 436, 444, 445, 446
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 36, 38
 CAP_DAC_OVERRIDE = 1 << 1
+SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 
 # Landlock's rights. READ includes running a file, which seccomp allows only with subprocess=True.
 READ = 0b1101
@@ -47,10 +48,9 @@ def prepare() -> None:
         raise SystemExit(f"it needs a 64-bit Python on x86_64 or aarch64, not {seccomp.MACHINE}")
     call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # daemons stay the zygote's descendants
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    for flags in product((False, True), repeat=3):
-        seccomp.program(*flags)
+    for network, subprocess, writes in product((False, True), repeat=3):
+        seccomp.program(network, subprocess, landlock_abi() >= 6, network or subprocess or writes, writes)
     libc.capset  # noqa: B018 - looking a function up is slow, and its result is kept
-    landlock_abi()
 
 
 def close_all_but(keep: list[int]) -> bool:
@@ -64,13 +64,13 @@ def close_all_but(keep: list[int]) -> bool:
     return True
 
 
-def confine(spec: Spec, tag: int) -> int | None:
+def confine(spec: Spec, scratch: str, tag: int) -> int | None:
     """Confine this process for good. Returns the descriptor on which the broker hears its requests."""
     abi = min(landlock_abi(), spec.landlock_abi)
     if not abi:
         raise OSError("Landlock is not available (it needs Linux 5.13, and a container must allow its system calls)")
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    restrict_files(spec, abi)
+    restrict_files(spec, scratch, abi)
     resource.setrlimit(census.RLIMIT_LOCKS, (tag, tag))
     # Root keeps its way into a grant that another user owns, such as a container's bind mount.
     foreign = os.geteuid() == 0 and any(os.stat(path).st_uid for path in spec.read + spec.write)
@@ -78,15 +78,15 @@ def confine(spec: Spec, tag: int) -> int | None:
     header = struct.pack("Ii", 0x20080522, 0)
     if libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):  # it may not have had that one
         call("capset", header, bytes(24))
-    return restrict_calls(seccomp.program(spec.network, spec.subprocess, abi >= 6))
+    return restrict_calls(spec, abi)
 
 
-def restrict_files(spec: Spec, abi: int) -> None:
+def restrict_files(spec: Spec, scratch: str, abi: int) -> None:
     handled = (1 << min(12 + abi, 15)) - 1  # ABI 2 adds moves between folders, ABI 3 truncation
     attributes = struct.pack("QQQ", handled, 0, SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     write = handled & ~MAKE_DEVICES_AND_SOCKETS
-    for paths, rights in (spec.system + spec.read, READ), ((*spec.write, os.devnull), write):
+    for paths, rights in (spec.system + spec.read, READ), ((*spec.write, scratch, os.devnull), write):
         for path in paths:
             fd = os.open(path, os.O_PATH)
             # Earlier code with a write grant may have put a link in the place of a granted path.
@@ -99,16 +99,24 @@ def restrict_files(spec: Spec, abi: int) -> None:
     os.close(ruleset)
 
 
-def restrict_calls(program: bytes) -> int | None:
+def restrict_calls(spec: Spec, abi: int) -> int | None:
+    scoped_signals = abi >= 6
+    watch_files = spec.watched and bool(spec.write)
+    program = seccomp.program(spec.network, spec.subprocess, scoped_signals, spec.watched, watch_files)
+    # With the second flag, from Linux 5.19, a signal does not fail a call that the broker holds.
+    for flags in NEW_LISTENER | WAIT_KILLABLE, NEW_LISTENER:
+        try:
+            return set_filter(program, flags)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EBUSY):
+                raise
+    # A process has one listener at most, and WSL may hold it. Brokered calls then fail with ENOSYS, so none is watched.
+    set_filter(seccomp.program(spec.network, spec.subprocess, scoped_signals), 0)
+    return None
+
+
+def set_filter(program: bytes, flags: int) -> int:
     number = {"x86_64": 317, "aarch64": 277}[seccomp.MACHINE]
-    set_filter, new_listener = 1, 8
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    try:
-        return call("syscall", number, set_filter, new_listener, header)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-    # A process has one listener at most, and WSL may hold it. Brokered calls then fail with ENOSYS.
-    call("syscall", number, set_filter, 0, header)
-    return None
+    return call("syscall", number, SET_MODE_FILTER, flags, header)

@@ -11,6 +11,10 @@ START, START_TREE, INTERRUPT, KILL, WAIT, FORGET = range(6)
 # The answer is the confined process's pid, or 0 and then the reason that it failed.
 NUMBER = struct.Struct("=i")
 
+# A watched sandbox has a second socket, for notices. WATCHING comes first, if the kernel can report its acts.
+# Then the broker sends the id of each thread that is about to act, and the host answers.
+WATCHING, GO_ON, REFUSED = b"w", b"y", b"n"
+
 
 class Spec(NamedTuple):
     """One sandbox. Only its own process reads this, so nothing here is left in the zygote for later forks."""
@@ -25,6 +29,11 @@ class Spec(NamedTuple):
     landlock_abi: int  # the newest to use
     canary: bool = False  # try to get out, in place of running the REPL
     command: tuple[list[str], str, dict[str, str]] | None = None  # argv, cwd and variables, in place of the REPL
+
+    @property
+    def watched(self) -> bool:
+        """Whether this is a REPL that can act on the world by itself."""
+        return not self.command and bool(self.write or self.network or self.subprocess)
 
 
 def scratch_path(temp: str, tag: int) -> str:

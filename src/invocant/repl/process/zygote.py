@@ -20,7 +20,7 @@ from functools import partial
 from . import child, scratch, spec
 
 if sys.platform == "linux":
-    from . import broker, census
+    from . import acts, broker, census
 
 PATROL_SECONDS = 0.1
 PRELOAD_AFTER = 8  # forks; a short script would not earn the time back
@@ -31,7 +31,7 @@ class Tree:
 
     def __init__(self, tag: int, pid: int, forks: bool) -> None:
         self.tag, self.pid, self.forks = tag, pid, forks
-        self.listener: int | None = None
+        self.broker: broker.Broker | None = None
         self.memory: int | None = None
         self.code: int | None = None
         self.reason = ""  # why the zygote killed it
@@ -141,14 +141,22 @@ class Zygote:
 
     def adopt(self) -> None:
         """Take over the seccomp listener of a process that has just confined itself."""
-        report, fds, _, _ = socket.recv_fds(self.reports, 1 << 18, 1)
-        tag, writable, memory = marshal.loads(report)
-        for listener in fds:
-            if (tree := self.trees.get(tag)) and not tree.killed:
-                tree.listener, tree.memory = listener, memory
-                self.watch(listener, partial(broker.answer, listener, tag, writable))
-            else:
-                os.close(listener)
+        report, fds, flags, _ = socket.recv_fds(self.reports, 1 << 18, 2)
+        tag, grants, folder, memory = marshal.loads(report)
+        tree = self.trees.get(tag)
+        if not tree or tree.killed or not fds or flags & socket.MSG_CTRUNC:  # the last: out of descriptors
+            for fd in fds:
+                os.close(fd)
+            return
+        tree.memory = memory
+        tree.broker = broker.Broker(tag, acts.Writable(grants, folder), *fds)
+        self.watch(tree.broker.listener, tree.broker.hear_sandbox)
+        if tree.broker.host:
+            self.watch(tree.broker.host.fileno(), partial(self.hear_host, tree))
+
+    def hear_host(self, tree: Tree) -> None:
+        if tree.broker and not tree.broker.hear_host():
+            self.kill(tree)
 
     def patrol(self) -> None:
         trees = [tree for tree in self.running.values() if not tree.killed]
@@ -163,12 +171,14 @@ class Zygote:
 
     def kill(self, tree: Tree) -> bool:
         """Returns whether any process was left to kill."""
-        if tree.listener is not None:
-            self.unwatch(tree.listener)
-            os.close(tree.listener)
-            tree.listener = None
         if tree.code is None:
             os.kill(tree.pid, signal.SIGKILL)
+        if tree.broker:
+            self.unwatch(tree.broker.listener)
+            if tree.broker.host:
+                self.unwatch(tree.broker.host.fileno())
+            tree.broker.close()
+            tree.broker = None
         if tree.forks and not tree.killed:
             with suppress(OSError):
                 os.killpg(tree.pid, signal.SIGKILL)
@@ -227,7 +237,7 @@ def main(fd: int, temp: str, tables: bool) -> None:
     sys.argv[:] = [""]
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until the REPL has its handler
-    with suppress(ValueError, OSError):  # one descriptor for each sandbox
+    with suppress(ValueError, OSError):  # a few descriptors for each sandbox
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
     child.prepare()
