@@ -1,17 +1,16 @@
 """`invoke`, `ainvoke` and `invoke_many`."""
 
-import contextvars
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from invocant.core.awaiting import in_thread as in_thread
 from invocant.core.root import Root
 from invocant.core.run import Run
-from invocant.core.settings import Awaiting, Settings
+from invocant.core.settings import Settings
 from invocant.errors import CallFailed, UsageError
 from invocant.journal.journal import Journal
 from invocant.options import Option, entered, in_main_thread
@@ -111,27 +110,3 @@ def _places(options: list[Option], roots: list[Root]) -> Iterator[list[tuple[Jou
         yield [(within.journal, f"{tool}-{next(within.numbers)}-{root.digest if stored else ''}") for root in roots]
     else:
         yield [(Journal(), "root") for _ in roots]
-
-
-async def in_thread(function: Callable[..., T]) -> T:
-    """Await `function(*options)`, run in a thread of its own: a pool would cap how many calls can wait at once."""
-    import asyncio
-
-    stop, future = Stop(), Future[T]()
-
-    def work() -> None:
-        try:
-            future.set_result(function(stop, awaiting))
-        except BaseException as error:
-            future.set_exception(error)
-
-    awaiting = Awaiting(asyncio.get_running_loop())
-    future.set_running_or_notify_cancel()
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    try:
-        return await asyncio.wrap_future(future)
-    except asyncio.CancelledError:
-        stop.set()
-        with suppress(Exception):  # a host tool that is still running cannot be waited for long
-            await asyncio.wait_for(asyncio.wrap_future(future), 1)
-        raise

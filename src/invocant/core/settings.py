@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from invocant.core.awaiting import Awaiting
 from invocant.errors import UsageError
 from invocant.hooks.base import Call, Hook
 from invocant.hooks.budget import DEFAULT_CALLS, Budget
@@ -42,13 +43,6 @@ class Children(Option):
             if not isinstance(option, Model | Hook | scope | Children):
                 raise UsageError(f"Children takes a Model, hooks, scope and Children, not a {type(option).__name__}.")
         self.options = options
-
-
-@dataclass
-class Awaiting(Option):
-    """Set by `ainvoke`: async tools run on its caller's loop."""
-
-    loop: "AbstractEventLoop"
 
 
 @dataclass
