@@ -34,6 +34,16 @@ def plain(value: Any, strict: bool = True, other: Callable[[Any], Any] = str) ->
         table = value.reset_index(allow_duplicates=True) if labelled(value) else value
         columns = list(table.columns)
         return [_object(zip(columns, row, strict=True), strict, other) for row in table.itertuples(False, None)]
+    if is_a(value, "polars", "DataFrame") or is_a(value, "pyarrow", "Table", "RecordBatch"):
+        return _records(value, strict, other)
+    if is_a(value, "polars", "Series") or is_a(value, "pyarrow", "Array", "ChunkedArray"):
+        return plain(_cells(value), strict, other)
+    if is_a(value, "pyarrow", "Scalar"):
+        return plain(value.as_py(), strict, other)
+    if is_a(value, "pyarrow", "Schema"):
+        return _object(zip(value.names, value.types, strict=True), strict, other)
+    if is_a(value, "pyarrow", "DataType", "Field") or is_a(value, "polars.datatypes", "DataType", "DataTypeClass"):
+        return str(value)
     if isinstance(value, dict) or (is_a(value, "pandas", "Series") and labelled(value)):
         return _object(value.items(), strict, other)
     if is_a(value, "numpy", "ndarray", "generic") and value.dtype.char not in "gG":  # long doubles have no Python type
@@ -52,6 +62,21 @@ def plain(value: Any, strict: bool = True, other: Callable[[Any], Any] = str) ->
         return value.isoformat()
     spelled = isinstance(value, Number | UUID | PurePath | timedelta) or is_a(value, "pandas", "Period", "Interval")
     return str(value) if spelled else other(value)
+
+
+def _records(table: Any, strict: bool, other: Callable[[Any], Any]) -> list[Any]:
+    """The rows of a polars or Arrow table. Arrow allows two columns of one name, so they are taken by position."""
+    columns = table.get_columns() if is_a(table, "polars", "DataFrame") else table.columns
+    names = list(table.schema) if is_a(table, "polars", "DataFrame") else table.column_names
+    rows = zip(*map(_cells, columns), strict=True) if columns else [()] * len(table)
+    return [_object(zip(names, row, strict=True), strict, other) for row in rows]
+
+
+def _cells(column: Any) -> Any:
+    if not is_a(column, "polars", "Series"):
+        return column.to_pylist()
+    # polars would drop the nanoseconds.
+    return column.to_arrow().to_pylist() if "time_unit='ns'" in str(column.dtype) else column.to_list()
 
 
 def _is_column(value: Any) -> bool:

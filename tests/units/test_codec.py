@@ -9,15 +9,17 @@ import uuid
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from zoneinfo import ZoneInfo
 
 import msgpack
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
-from dateutil.tz import tzstr
+from dateutil.tz import tzoffset, tzstr
 
 from invocant.repl import codec
 from invocant.repl.codec import MAX_OBJECTS, Malformed, Untransferable, decode, encode
@@ -102,7 +104,7 @@ COLUMNS = {
     **{str(array.type): pd.arrays.ArrowExtensionArray(array) for array in [
         pa.array([None] * 3), pa.array([True, None, False]), pa.array([Decimal("1.50"), None, 2]),
         pa.array([1, None, 2], pa.timestamp("ms", "UTC")), pa.array([dt.date(2024, 1, 1), None, None]),
-        pa.array([b"a", None, b""])]},
+        pa.array([b"a", None, b""]), pa.array([b"ab", None, b"cd"], pa.binary(2))]},
 }
 FRAME = pd.DataFrame(COLUMNS)
 FRAMES = [
@@ -183,11 +185,25 @@ def test_a_slice_carries_nothing_of_the_rest():
     assert b"secret" not in dump(padded)
 
 
+class Seasonal(dt.tzinfo):
+    def utcoffset(self, moment):
+        return dt.timedelta(hours=2 if moment and 3 < moment.month < 11 else 1)
+
+
+def with_attribute(mapping):
+    mapping.unit = "m"
+    return mapping
+
+
 @pytest.mark.parametrize(
     "value",
     [
         pd.Series([0, 1], dtype="Sparse[int]"),
-        pd.Series([[1]], dtype=pd.ArrowDtype(pa.list_(pa.int8()))),
+        np.zeros(1, np.dtype("f8", metadata={"unit": "m"})),
+        dt.datetime(2024, 7, 1, tzinfo=Seasonal()),
+        dt.datetime(2024, 1, 1, tzinfo=Seasonal()),
+        with_attribute(OrderedDict(a=1)),
+        with_attribute(Counter(a=1)),
         pd.date_range("2024-01-01", periods=2, freq=pd.offsets.CustomBusinessDay(holidays=["2024-01-02"])),
         pd.date_range("2024-01-01", periods=2, freq=pd.DateOffset(months=2)),
         np.zeros(1, "O,i4"),
@@ -207,8 +223,49 @@ def test_a_time_parsed_by_pydantic_is_copied():
     assert copy(moment).isoformat() == moment.isoformat()
 
 
-def test_a_defaultdict_with_its_own_factory_becomes_a_dict():
-    assert exact(copy(defaultdict(lambda: 1, a=2))) == exact({"a": 2})
+def test_a_fixed_offset_keeps_its_name():
+    assert copy(dt.datetime(2024, 1, 1, tzinfo=tzoffset("EST", -18000))).strftime("%Z %z") == "EST -0500"
+
+
+def test_a_table_that_forbids_duplicate_labels_still_does():
+    frame = pd.DataFrame({"a": [1, 2]}).set_flags(allows_duplicate_labels=False)
+    for table in copy(frame), copy(frame["a"]):
+        with pytest.raises(pd.errors.DuplicateLabelError):
+            table.iloc[[0, 0]]
+
+
+FACTORIES = [
+    Counter,
+    deque,
+    Decimal,
+    lambda: 5,
+    lambda: None,
+    lambda: float("inf"),
+    lambda: {"n": 0, "seen": set()},
+    lambda: defaultdict(int),
+    partial(defaultdict, list),
+]
+
+
+@pytest.mark.parametrize("factory", FACTORIES)
+def test_a_defaultdict_keeps_its_factory(factory):
+    result = copy(copy(defaultdict(factory, a=2)))
+    assert result == {"a": 2}
+    assert exact(result["missing"]) == exact(factory())
+
+
+def test_a_copied_factory_makes_a_new_value_each_time():
+    result = copy(defaultdict(lambda: defaultdict(lambda: [0])))
+    result["a"]["b"].append(1)
+    assert result["a"]["c"] == result["d"]["b"] == [0]
+
+
+def test_a_factory_that_depends_on_something_is_refused_and_never_called():
+    calls = []
+    for factory in lambda: calls.append(1), lambda: random.random(), lambda: DATA, lambda x=calls: x, calls.clear:
+        with pytest.raises(Untransferable, match=r"give dict\(it\)"):
+            encode(defaultdict(factory), lambda obj: "a reference")
+    assert calls == []
 
 
 def test_subclasses_and_other_objects_are_referred():
@@ -239,6 +296,20 @@ def test_equal_sets_encode_the_same():
     second.clear(), second.update([8, 16, 0])
     assert list(first) != list(second)
     assert dump(first) == dump(second)
+
+
+def test_version_1_gives_the_bytes_that_the_first_release_gave():
+    value = [pa.table({"a": [1]}), pl.LazyFrame(), defaultdict(lambda: 5, a=1), defaultdict(Counter), defaultdict(list)]
+    value += [with_attribute(OrderedDict(a=1)), dt.datetime(2024, 1, 1, tzinfo=tzoffset("EST", -18000))]
+    value += [np.zeros(1, np.dtype("<f8", metadata={"unit": "m"}))]
+    value += [pd.Series([1]).set_flags(allows_duplicate_labels=False)]
+    stored = (
+        "9992c70001a55461626c6592c70001a94c617a794672616d6594c7000da0a1610192c7000da092c7000da46c69737493c7000ba161019a"
+        "c7001100cd07e801010000000092c7001394c70012ffce00010b300094c70028a33c663892c7000201c408000000000000000095c70033"
+        "c093c70034c094c7000800010194c70028a33c693892c7000201c408010000000000000080"
+    )
+    assert encode(value, lambda obj: type(obj).__name__, version=1).hex() == stored
+    assert exact(load(bytes.fromhex(stored))[2]) == exact({"a": 1})
 
 
 def test_stored_bytes_stay_readable():
@@ -283,6 +354,8 @@ HOSTILE = {
     "bytearray": tag(7, HUGE),
     "deque": tag(14, wire(range(HUGE))),
     "defaultdict": tag(13, "eval"),
+    "reference as a factory": tag(13, tag(1, "refund")),
+    "range from a factory": tag(13, [wire(range(HUGE))]),
     "index as a factory": tag(13, wire(pd.RangeIndex(10**7))),
     "pickled datetime": tag(17, 0, b"\x07\xe8\x01\xff\xff\xff\xff\xff\xff\xff"),
     "zone path": tag(20, "../../secret"),
@@ -386,7 +459,7 @@ threading.Thread(target=work).start()
     assert run(script) == "True\n[]\n"
 
 
-def test_a_missing_package_names_the_extra():
+def test_a_missing_package_is_named():
     script = """
 import sys
 sys.modules["pyarrow"] = None
@@ -396,4 +469,4 @@ try:
 except Malformed as error:
     print(error)
 """
-    assert "invocant[pandas]" in run(script, dump(FRAME["string[pyarrow]"]).hex())
+    assert "pip install pyarrow" in run(script, dump(FRAME["string[pyarrow]"]).hex())

@@ -17,6 +17,8 @@ from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
+from invocant.repl import tables
+
 LIMIT = 900  # characters in a preview
 HEAD = 160  # characters of a value's head
 PARSED = 1_000_000  # bytes of the largest JSON file that is described by its structure
@@ -78,8 +80,16 @@ def _describe(value: Any, name: str) -> str:
         return f"{kind.__name__}{_contents(value)}: {_literal(value, LIMIT // 2 if len(value) <= 12 else HEAD // 2)}"
     if _is(value, "numpy", "ndarray"):
         return f"numpy array of {value.dtype}, shape {value.shape}: {_literal(value.flat[:13].tolist(), HEAD)}"
-    if _is(value, "pandas", "DataFrame"):
-        return _frame(value)
+    if table := tables.table(value):
+        return _frame(table)
+    if column := tables.column(value):
+        return f"{column.kind} of {len(value)} {column.dtype}, which starts {_literal(column.head, HEAD)}"
+    if _is(value, "pyarrow", "Scalar"):
+        return f"pyarrow Scalar of {value.type}: {_literal(value.as_py(), HEAD)}"
+    if _is(value, "pyarrow", "Schema"):
+        return f"pyarrow Schema: {', '.join(f'{field.name!r} ({field.type})' for field in islice(value, 60))}"
+    if _is(value, "pyarrow", "DataType") or _is(value, "polars", "DataType") or _is(value, "polars", "Schema"):
+        return f"{kind.__module__.partition('.')[0]} {value}"
     if _is(value, "pandas", "Series"):
         head = dict(value.iloc[:5].items())
         return f"pandas Series of {len(value)} {value.dtype}, which starts {_literal(head, HEAD)}"
@@ -149,8 +159,10 @@ def _literal(value: Any, room: int, depth: int = 0) -> str:
         return "..."
     if (fields := _fields(value)) is not None:
         left, right, pairs = f"{type(value).__name__}(", ")", ((f"{f}=", getattr(value, f)) for f in fields)
-    elif _is(value, "pandas", "DataFrame"):
-        return f"<DataFrame of {len(value)} rows, columns {_literal(list(value.columns[:13]), room, depth + 1)}>"
+    elif table := tables.table(value):
+        return f"<{table.kind} of {len(value)} rows, columns {_literal(table.names[:13], room, depth + 1)}>"
+    elif column := tables.column(value):
+        return f"<{column.kind} of {len(value)} {_cut(column.dtype, HEAD // 2)}>"
     elif not _is_collection(value):
         return f"<{type(value).__name__}>"
     elif isinstance(value, dict):
@@ -171,13 +183,14 @@ def _literal(value: Any, room: int, depth: int = 0) -> str:
     return left + ", ".join(parts) + right
 
 
-def _frame(frame: Any) -> str:
-    title = f"pandas DataFrame of {len(frame)} rows and {frame.shape[1]} columns:"
-    corner = frame.iloc[:20, :60]
-    names = [f"{_literal(name, 40)} ({dtype})" for name, dtype in corner.dtypes.items()]
+def _frame(table: tables.Table) -> str:
+    rows, width = table.value.shape
+    title = f"{table.kind} of {rows} rows and {width} columns:"
+    corner = [tables.corner(table, at) for at in range(len(table.names))]
+    names = [f"{_literal(name, 40)} ({_cut(c.dtype, HEAD)})" for name, c in zip(table.names, corner, strict=True)]
     # Distinct values, so that a column of labels shows more than one of them.
-    heads = [", ".join([*dict.fromkeys(_literal(cell, 40) for cell in column)][:3]) for _, column in corner.items()]
-    more = ", ..." * (len(frame) > 3)
+    heads = [", ".join([*dict.fromkeys(_literal(cell, 40) for cell in column.head)][:3]) for column in corner]
+    more = ", ..." * (rows > 3)
     text = "\n  ".join([title, *(f"{name}: {head}{more}" for name, head in zip(names, heads, strict=True))])
     return text if len(text) <= LIMIT else f"{title} {', '.join(names)}"
 

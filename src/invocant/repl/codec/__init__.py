@@ -16,11 +16,24 @@ import msgpack
 
 from invocant.repl.codec import forms
 from invocant.repl.codec.checks import MAX_BYTES, MAX_DEPTH, MAX_OBJECTS, Malformed, Untransferable
+from invocant.repl.codec.refusals import refuse_table_object
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-__all__ = ["MAX_BYTES", "MAX_DEPTH", "MAX_OBJECTS", "Malformed", "Untransferable", "decode", "encode"]
+__all__ = [
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "MAX_OBJECTS",
+    "VERSION",
+    "Malformed",
+    "Untransferable",
+    "decode",
+    "encode",
+    "refuse_table_object",
+]
+
+VERSION = 2
 
 _NUMBERS = frozenset({type(None), bool, int, float})
 _SCALARS = _NUMBERS | {str, bytes}
@@ -34,9 +47,14 @@ _TOO_DEEP = f"the value contains itself or is nested more than {MAX_DEPTH} level
 _TOO_BIG = f"the value is over the limit of {MAX_BYTES:,} bytes or {MAX_OBJECTS:,} objects"
 
 
-def encode(value: Any, refer: Callable[[Any], Any], *, on_path: Callable[[Path], Path] | None = None) -> bytes:
-    """Copy `value` into bytes. What is not data is replaced by `refer(obj)`, which may raise `Untransferable`."""
-    writer = _Writer(refer, on_path)
+def encode(
+    value: Any, refer: Callable[[Any], Any], *, on_path: Callable[[Path], Path] | None = None, version: int = VERSION
+) -> bytes:
+    """Copy `value` into bytes. What is not data is replaced by `refer(obj)`, which may raise `Untransferable`.
+
+    `version=1` gives the bytes of release 0.1.0, for comparing with what it stored.
+    """
+    writer = _Writer(refer, on_path, version)
     data: bytes = writer.packer().pack(writer.write((value,), 0)[0])
     if len(data) > MAX_BYTES:
         raise Untransferable(_TOO_BIG)
@@ -80,10 +98,12 @@ def _leaves(items: Collection[Any], depth: int) -> Collection[Any] | None:
 
 
 class _Writer:
-    __slots__ = ("objects", "on_path", "refer", "size")
+    __slots__ = ("objects", "on_path", "refer", "size", "version")
 
-    def __init__(self, refer: Callable[[Any], Any], on_path: Callable[[Path], Path] | None) -> None:
-        self.refer, self.on_path = refer, on_path
+    def __init__(self, refer: Callable[[Any], Any], on_path: Callable[[Path], Path] | None, version: int) -> None:
+        self.refer = refer
+        self.on_path = on_path
+        self.version = version
         self.objects = self.size = 0  # Counted on the way: a small value can hold one large part very many times.
 
     def packer(self) -> Any:
@@ -134,8 +154,10 @@ class _Writer:
 
     def tagged(self, value: Any, depth: int) -> list[Any]:
         self.objects += 1
-        form = forms.of(type(value))
+        form = forms.of(type(value), self.version)
         if form is None:
+            if self.version > 1:
+                refuse_table_object(value)
             return [_TAGS[forms.REFERENCE], *self.write((self.refer(value),), depth)]
         if form.code == forms.PATH and self.on_path:
             value = self.on_path(value)
@@ -218,7 +240,8 @@ class _Reader:
         try:
             value = self.build(form, fields)
         except ImportError as error:
-            raise Malformed(f'{error.name} is needed to read this value: pip install "invocant[pandas]"') from None
+            package = (error.name or form.module).partition(".")[0]
+            raise Malformed(f"{package} is needed to read this value: pip install {package}") from None
         except Exception as error:
             raise _malformed(error) from None
         if form.code == forms.REFERENCE:

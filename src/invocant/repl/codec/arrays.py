@@ -9,29 +9,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from datetime import timezone
-from importlib import import_module
 from math import prod
+from operator import attrgetter
 from typing import Any
 
-from invocant.repl.codec.checks import MAX_BYTES, Untransferable, need
+from invocant.repl.codec.checks import MAX_BYTES, Late, Untransferable, need, require
 
-
-class _Late:
-    """A module that is imported when first used."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(import_module(self._name), name)
-
-
-np, pd, pa, zoneinfo = map(_Late, ("numpy", "pandas", "pyarrow", "zoneinfo"))
-
-
-def _require(condition: Any, problem: str) -> None:
-    if not condition:
-        raise Untransferable(problem)
+np, pd, pa, zoneinfo = map(Late, ("numpy", "pandas", "pyarrow", "zoneinfo"))
 
 
 def portable_zone(zone: Any) -> Any:
@@ -39,13 +23,13 @@ def portable_zone(zone: Any) -> Any:
     if zone is None or type(zone) is timezone or type(zone) is zoneinfo.ZoneInfo:
         return zone
     offset = zone.utcoffset(None)
-    _require(offset is not None, f"a {type(zone).__name__} time zone cannot be copied: use zoneinfo.ZoneInfo")
+    require(offset is not None, f"a {type(zone).__name__} time zone cannot be copied: use zoneinfo.ZoneInfo")
     return timezone(offset)
 
 
 def zone_key(key: Any) -> Any:
     sound = type(key) is str and re.fullmatch(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}", key, re.ASCII)
-    _require(sound, "a time zone needs a key such as 'Europe/Paris' to be copied")
+    require(sound, "a time zone needs a key such as 'Europe/Paris' to be copied")
     return key
 
 
@@ -71,20 +55,20 @@ def _build_dtype(spec: Any) -> Any:
     if type(spec) is list:
         names, specs, offsets = zip(*(need(field, tuple) for field in spec[1:]), strict=True)
         formats = [_build_dtype(field) for field in specs]
-        _require(sum(field.itemsize for field in formats) <= need(spec[0], int), "its fields overlap")
+        require(sum(field.itemsize for field in formats) <= need(spec[0], int), "its fields overlap")
         names, offsets = tuple(need(name, str) for name in names), tuple(need(offset, int) for offset in offsets)
         return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": spec[0]})
     if type(spec) is tuple:
-        _require(all(_shape(spec[1])), "it has an empty field")
+        require(all(_shape(spec[1])), "it has an empty field")
         return np.dtype((_build_dtype(spec[0]), spec[1]))
     plain = re.fullmatch(r"[<>|][biufcmMSUV][1-9]\d{0,8}(\[([1-9]\d{0,8})?[a-zA-Z]{1,2}\])?", need(spec, str))
-    _require(plain, "it is empty or holds objects")
+    require(plain, "it is empty or holds objects")
     return np.dtype(spec)
 
 
 def _shape(shape: Any) -> Any:
     sound = len(need(shape, tuple)) <= 64 and all(0 <= need(size, int) <= MAX_BYTES for size in shape)
-    _require(sound and prod(filter(None, shape)) <= MAX_BYTES, "the array's shape is too large")
+    require(sound and prod(filter(None, shape)) <= MAX_BYTES, "the array's shape is too large")
     return shape
 
 
@@ -99,13 +83,19 @@ def _fields(array: Any) -> Iterator[Any]:
 
 
 def _split_array(array: Any) -> list[Any]:
+    remedy = "give array.astype(np.lib.format.drop_metadata(array.dtype))"
+    require(not array.dtype.metadata, f"an array whose dtype has metadata cannot be copied: {remedy}")
+    return _split_items(array)
+
+
+def _split_items(array: Any) -> list[Any]:
     dtype, shape = array.dtype, _shape(array.shape)
-    _require(array.nbytes <= MAX_BYTES, f"the array is over the limit of {MAX_BYTES:,} bytes")
+    require(array.nbytes <= MAX_BYTES, f"the array is over the limit of {MAX_BYTES:,} bytes")
     if dtype.kind == "O" or (dtype.kind == "T" and not hasattr(dtype, "na_object")):
         return [dtype.kind, shape, *array.ravel().tolist()]
     spec = _split_dtype(dtype)
     try:
-        _require(_build_dtype(spec) == dtype, "its titles would be lost")
+        require(_build_dtype(spec) == dtype, "its titles would be lost")
     except (TypeError, ValueError) as error:
         raise Untransferable(f"an array of dtype {dtype} cannot be copied: {error}") from None
     if dtype.names:  # The padding between fields is stale memory.
@@ -125,7 +115,7 @@ def _build_array(_: Any, spec: Any, shape: Any, *items: Any) -> Any:
         for field in _fields(array):
             if field.dtype.kind == "U":
                 points = np.frombuffer(field.tobytes(), field.dtype.str[0] + "u4")
-                _require(points.max(initial=0) <= 0x10FFFF, "the array's text is not Unicode")
+                require(points.max(initial=0) <= 0x10FFFF, "the array's text is not Unicode")
     return array.reshape(_shape(shape))
 
 
@@ -134,7 +124,7 @@ def _values(holder: Any) -> Any:
     if isinstance(holder.dtype, np.dtype):
         return holder.to_numpy()
     known = type(holder.array) in _column_types()
-    _require(known, f"a column of dtype {holder.dtype} cannot be copied: convert it with .astype()")
+    require(known, f"a column of dtype {holder.dtype} cannot be copied: convert it with .astype()")
     return holder.array
 
 
@@ -143,7 +133,7 @@ def _column_types() -> list[type]:
 
 
 def _flat(array: Any, kinds: str = "biufcmMOS") -> Any:
-    _require(need(array, np.ndarray).ndim == 1 and array.dtype.kind in kinds, "a column has the wrong shape or dtype")
+    require(need(array, np.ndarray).ndim == 1 and array.dtype.kind in kinds, "a column has the wrong shape or dtype")
     return array
 
 
@@ -152,7 +142,7 @@ def _column(values: Any) -> Any:
 
 
 def _index(index: Any) -> Any:
-    _require(isinstance(index, pd.Index), "expected an Index")
+    require(isinstance(index, pd.Index), "expected an Index")
     return index
 
 
@@ -161,7 +151,7 @@ def _labels(values: Any) -> Any:
 
 
 def _frequency(name: Any) -> Any:
-    _require(re.fullmatch(r"-?\d{0,9}[A-Za-z]{1,5}(-\w{1,4})?", need(name, str)), "unknown frequency")
+    require(re.fullmatch(r"-?\d{0,9}[A-Za-z]{1,5}(-\w{1,4})?", need(name, str)), "unknown frequency")
     return name
 
 
@@ -169,7 +159,7 @@ def _split_index(index: Any) -> list[Any]:
     frequency = index.freqstr if type(index) in (pd.DatetimeIndex, pd.TimedeltaIndex) else None
     if frequency:
         named = not frequency.startswith("<") and pd.tseries.frequencies.to_offset(frequency) == index.freq
-        _require(named, "an index with a custom frequency cannot be copied: set its .freq to None")
+        require(named, "an index with a custom frequency cannot be copied: set its .freq to None")
     return [index.name, _values(index), frequency]
 
 
@@ -189,7 +179,7 @@ def _build_multi(kind: Any, names: Any, levels: Any, codes: Any) -> Any:
     # pandas' own check hashes the labels, which can be made to collide.
     for level, code in zip(need(levels, list), need(codes, list), strict=True):
         sound = len(_flat(code, "i")) == len(codes[0]) and ((code >= -1) & (code < len(_column(level)))).all()
-        _require(sound, "the codes of a MultiIndex do not fit its levels")
+        require(sound, "the codes of a MultiIndex do not fit its levels")
     return kind([_labels(level) for level in levels], codes, names=need(names, list), verify_integrity=False)
 
 
@@ -199,19 +189,41 @@ def _build_categorical(kind: Any, codes: Any, labels: Any, name: Any, ordered: A
     return kind.from_codes(_flat(codes, "i"), dtype=dtype)
 
 
-def _build_series(kind: Any, name: Any, index: Any, values: Any, attrs: Any) -> Any:
-    _require(len(_column(values)) == len(_index(index)), "a column and its index differ in length")
+def _notes(table: Any) -> Any:
+    """Its `attrs`, in a tuple if it forbids duplicate labels."""
+    return table.attrs if table.flags.allows_duplicate_labels else (table.attrs,)
+
+
+def _noted(table: Any, notes: Any) -> Any:
+    if type(notes) is tuple:
+        (notes,) = notes
+        # The public setter hashes the labels, which can be made to collide.
+        table.flags._allows_duplicate_labels = False
+    table.attrs = need(notes, dict)
+    return table
+
+
+def _split_series(series: Any, notes: Callable[[Any], Any] = _notes) -> list[Any]:
+    return [series.name, series.index, _values(series), notes(series)]
+
+
+def _split_frame(frame: Any, notes: Callable[[Any], Any] = _notes) -> list[Any]:
+    return [frame.columns, frame.index, notes(frame), *(_values(column) for _, column in frame.items())]
+
+
+def _build_series(kind: Any, name: Any, index: Any, values: Any, notes: Any) -> Any:
+    require(len(_column(values)) == len(_index(index)), "a column and its index differ in length")
     series = kind(values, index=index, dtype=values.dtype, name=name, copy=False)
-    series.attrs = need(attrs, dict)
-    return series
+    return _noted(series, notes)
 
 
-def _build_frame(kind: Any, labels: Any, index: Any, attrs: Any, *columns: Any) -> Any:
+def _build_frame(kind: Any, labels: Any, index: Any, notes: Any, *columns: Any) -> Any:
     rows = pd.RangeIndex(len(_index(index)))
     series = {at: _build_series(pd.Series, None, rows, values, {}) for at, values in enumerate(columns)}
     frame = kind(series, index=rows)
-    frame.index, frame.columns, frame.attrs = index, _index(labels), need(attrs, dict)
-    return frame
+    frame.index = index
+    frame.columns = _index(labels)
+    return _noted(frame, notes)
 
 
 def _split_masked(array: Any) -> list[Any]:
@@ -240,7 +252,7 @@ def _arrow_type(name: Any) -> Any:
     if match := re.fullmatch(r"(decimal128|decimal256)\((\d\d?), (-?\d\d?)\)", name):
         return getattr(pa, match[1])(int(match[2]), int(match[3]))
     flat = re.fullmatch(r"(?!.*_view)\w+(\[\w+\])?", name)
-    _require(flat, f"a column of Arrow type {name[:80]} cannot be copied: convert it with .astype(object)")
+    require(flat, f"a column of Arrow type {name[:80]} cannot be copied: convert it with .astype(object)")
     return pa.type_for_alias(name)
 
 
@@ -263,6 +275,23 @@ def _build_arrow(name: Any, valid: Any, *buffers: Any) -> Any:
     return array
 
 
+def _build_arrow_strings(_: Any, uses_na: Any, *fields: Any) -> Any:
+    array = _build_arrow(*fields)  # First, since pandas' own error for a missing pyarrow has no name in it.
+    return _string_dtype("pyarrow", uses_na).__from_arrow__(array)
+
+
+def _split_arrow_column(column: Any) -> list[Any]:
+    """Types with no short name, such as lists and dictionaries, go as the ChunkedArray that holds them."""
+    try:
+        return _split_arrow(column)
+    except (Untransferable, ValueError):
+        return [column.__arrow_array__()]
+
+
+def _build_arrow_column(kind: Any, *fields: Any) -> Any:
+    return kind(need(fields[0], pa.ChunkedArray) if len(fields) == 1 else _build_arrow(*fields))
+
+
 def _split_intervals(array: Any) -> list[Any]:
     return [_values(array.left), _values(array.right), array.closed]
 
@@ -276,9 +305,8 @@ FORMS: list[tuple[int, str, str, Callable[[Any], Any], Callable[..., Any]]] = [
     (41, "numpy", "generic", lambda v: [np.asarray(v)], lambda _, array: need(array, np.ndarray).reshape(())[()]),
     (42, "numpy", "str_", lambda v: ["".join(v)], lambda kind, text: kind(need(text, str))),
     (43, "numpy", "bytes_", lambda v: [b"".join([v, b""])], lambda kind, raw: kind(need(raw, bytes))),
-    (50, "pandas", "DataFrame", lambda v: [v.columns, v.index, v.attrs, *(_values(c) for _, c in v.items())],
-        _build_frame),
-    (51, "pandas", "Series", lambda v: [v.name, v.index, _values(v), v.attrs], _build_series),
+    (50, "pandas", "DataFrame", _split_frame, _build_frame),
+    (51, "pandas", "Series", _split_series, _build_series),
     (52, "pandas", "RangeIndex", lambda v: [v.name, range(v.start, v.stop, v.step)],
         lambda kind, name, span: kind.from_range(need(span, range), name)),
     (53, "pandas", "MultiIndex", _split_multi, _build_multi),
@@ -303,7 +331,14 @@ FORMS: list[tuple[int, str, str, Callable[[Any], Any], Callable[..., Any]]] = [
         lambda kind, left, right, closed: kind.from_arrays(_labels(left), _labels(right), need(closed, str))),
     (77, "pandas.arrays", "StringArray", _split_strings, _build_strings),
     (78, "pandas.arrays", "ArrowStringArray", lambda v: [v.dtype.na_value is pd.NA, *_split_arrow(v)],
-        lambda _, uses_na, *fields: _string_dtype("pyarrow", uses_na).__from_arrow__(_build_arrow(*fields))),
-    (79, "pandas.arrays", "ArrowExtensionArray", _split_arrow, lambda kind, *fields: kind(_build_arrow(*fields))),
+        _build_arrow_strings),
+    (79, "pandas.arrays", "ArrowExtensionArray", _split_arrow_column, _build_arrow_column),
 ]
 # fmt: on
+
+VERSION_1_SPLITS: dict[int, Callable[[Any], Any]] = {
+    40: _split_items,
+    50: lambda frame: _split_frame(frame, attrgetter("attrs")),
+    51: lambda series: _split_series(series, attrgetter("attrs")),
+    79: _split_arrow,
+}

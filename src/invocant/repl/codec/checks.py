@@ -1,5 +1,6 @@
 """The codec's limits and errors, shared with its tables."""
 
+from importlib import import_module
 from typing import Any
 
 MAX_BYTES = 1 << 30
@@ -20,3 +21,18 @@ def need(value: Any, *kinds: type) -> Any:
     if type(value) not in kinds:
         raise ValueError(f"expected {kinds[0].__name__}, not {type(value).__name__}")
     return value
+
+
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise Untransferable(problem)
+
+
+class Late:
+    """A module that is imported when first used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module(self._name), name)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
-from datetime import timezone
+from contextlib import suppress
+from datetime import time, timezone
 from importlib import import_module
 from itertools import chain
 from typing import Any, NamedTuple
 
-from invocant.repl.codec import arrays
-from invocant.repl.codec.checks import Untransferable, need
+from invocant.repl.codec import arrays, arrow, factories, polars
+from invocant.repl.codec.checks import Untransferable, need, require
 
 REFERENCE, TUPLE, DECIMAL, PATH = 1, 2, 21, 24
 MAX_BITS = 1 << 18  # Of the ints in a Fraction or a range, which take quadratic time to build.
-_FACTORIES = {
-    kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple, dict, set, frozenset)
-}
 
 
 class Form(NamedTuple):
@@ -34,8 +32,21 @@ class Form(NamedTuple):
         return getattr(import_module(self.module), self.name)
 
 
-def of(kind: type) -> Form | None:
-    """The form of exactly this type."""
+def of(kind: type, version: int) -> Form | None:
+    """The form in which `version` of the format writes this type."""
+    form = _standard(kind)
+    if version == 1:
+        return _VERSION_1.get(form.code, form) if form else None
+    return form or _tabular(kind)
+
+
+def _tabular(kind: type) -> Form | None:
+    """polars and pyarrow have a subclass for each type of data. A user's own subclass has no form."""
+    candidates = _BY_LIBRARY.get(str(kind.__module__).partition(".")[0], ())
+    return next((form for form in candidates if issubclass(kind, form.kind())), None)
+
+
+def _standard(kind: type) -> Form | None:
     form = _BY_NAME.get(kind.__name__)
     if form and getattr(sys.modules.get(form.module), form.name, None) is kind:
         return form
@@ -66,19 +77,38 @@ def _from(field_type: type) -> Callable[[Any, Any], Any]:
     return lambda kind, field: kind(need(field, field_type))
 
 
-def _split_defaultdict(value: Any) -> list[Any]:
-    name = next((name for name, kind in _FACTORIES.items() if kind is value.default_factory), None)
-    return [name or (None if value.default_factory is None else ""), *_pairs(value)]
+def _split_mapping(mapping: Any) -> list[Any]:
+    name = type(mapping).__name__
+    require(not vars(mapping), f"a {name} with attributes of its own cannot be copied: give {name}(it)")
+    return _pairs(mapping)
 
 
-def _build_defaultdict(kind: Any, factory: str | None) -> Any:
-    need(factory, str, type(None))
-    return {} if factory == "" else kind(None if factory is None else _FACTORIES[factory])
+def _split_defaultdict(factory: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    return lambda value: [factory(value.default_factory), *_pairs(value)]
 
 
-def _split_clock(names: str) -> Callable[[Any], list[Any]]:
+def _zone(clock: Any) -> Any:
+    """The zone of a time or a datetime. Another library's fixed offset keeps its name."""
+    zone = arrays.portable_zone(clock.tzinfo)
+    if zone is clock.tzinfo:
+        return zone
+    offset = zone.utcoffset(None)
+    # Asked about no moment, a zone with daylight saving may give its winter offset.
+    fixed = type(clock) is time or all(clock.replace(month=m, day=1).utcoffset() == offset for m in (1, 7))
+    problem = f"a {type(clock.tzinfo).__name__} time zone cannot be copied: use zoneinfo.ZoneInfo"
+    require(fixed and clock.utcoffset() == offset, problem)
+    with suppress(NotImplementedError):
+        return timezone(offset, name) if (name := clock.tzname()) else zone
+    return zone
+
+
+def _zone_as_version_1(clock: Any) -> Any:
+    return arrays.portable_zone(clock.tzinfo)
+
+
+def _split_clock(names: str, zone: Callable[[Any], Any] = _zone) -> Callable[[Any], list[Any]]:
     fields = _attributes(f"fold {names} hour minute second microsecond")
-    return lambda value: [*fields(value), arrays.portable_zone(value.tzinfo)]
+    return lambda value: [*fields(value), zone(value)]
 
 
 def _build_clock(kind: Any, fold: int, *fields: Any) -> Any:
@@ -116,9 +146,9 @@ _FORMS = [
     ),
     Form(9, "builtins", "slice", _attributes("start stop step")),
     Form(10, "types", "EllipsisType", lambda _: []),
-    Form(11, "collections", "OrderedDict", _pairs, stride=2),
-    Form(12, "collections", "Counter", _pairs, stride=2),
-    Form(13, "collections", "defaultdict", _split_defaultdict, _build_defaultdict, stride=2, head=1),
+    Form(11, "collections", "OrderedDict", _split_mapping, stride=2),
+    Form(12, "collections", "Counter", _split_mapping, stride=2),
+    Form(13, "collections", "defaultdict", _split_defaultdict(factories.split), factories.build, stride=2, head=1),
     Form(14, "collections", "deque", lambda v: [v.maxlen, *v], lambda k, maxlen, *items: k(items, maxlen)),
     Form(15, "datetime", "date", _attributes("year month day"), lambda k, year, month, day: k(year, month, day)),
     Form(16, "datetime", "time", _split_clock(""), _build_clock),
@@ -148,5 +178,20 @@ _FORMS = [
     Form(26, "pathlib", "PureWindowsPath", _text, _from(str)),
     *(Form(*row) for row in arrays.FORMS),
 ]
-BY_CODE = {form.code: form for form in _FORMS}
+_BY_LIBRARY = {
+    "pyarrow": [Form(*row) for row in arrow.FORMS],
+    "polars": [Form(*row) for row in polars.FORMS],
+}
+BY_CODE = {form.code: form for form in chain(_FORMS, *_BY_LIBRARY.values())}
 _BY_NAME = {form.name: form for form in _FORMS if form.code != REFERENCE} | {"ellipsis": BY_CODE[10]}
+
+# Stored runs are recognised by a digest of what version 1 wrote, which left out a few things.
+_VERSION_1_SPLITS: dict[int, Callable[[Any], Any]] = {
+    11: _pairs,
+    12: _pairs,
+    13: _split_defaultdict(factories.split_as_version_1),
+    16: _split_clock("", _zone_as_version_1),
+    17: _split_clock("year month day", _zone_as_version_1),
+    **arrays.VERSION_1_SPLITS,
+}
+_VERSION_1 = {code: BY_CODE[code]._replace(split=split) for code, split in _VERSION_1_SPLITS.items()}
