@@ -42,6 +42,15 @@ def test_only_granted_paths_can_be_written(cli):
     assert (Path("in.txt").read_text(), Path("out/new").read_text()) == ("kept", "made")
 
 
+@pytest.mark.parametrize("command", [["run", "t"], ["chat"]], ids=["run", "chat"])
+@pytest.mark.parametrize("folder", ["out", "out/2026.1", "site.old/"])
+def test_a_folder_to_write_in_is_made(cli, command, folder):
+    cli.model("(out / 'new').write_text('made')\nreturn 'done'")
+    done = cli(*command, f"out=@{folder}", "--write", folder, input="Write it")
+    assert done.returncode == 0, done.stderr
+    assert Path(folder, "new").read_text() == "made"
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -52,15 +61,18 @@ def test_only_granted_paths_can_be_written(cli):
         (["--model", "anthropic/claude"], "ANTHROPIC_API_KEY"),
         (["--usd", "1"], "No price is known"),
         (["--calls", "-1"], "calls must be"),
-        (["--write", "nowhere"], "nowhere"),
+        (["--read", "nowhere"], "nowhere"),
+        (["--write", "report.csv"], "Grant its folder"),
+        (["--write", "/dev/null/out"], "cannot be made"),
         (["--approve", "typo"], "matches no"),
     ],
 )
 def test_a_bad_command_gets_one_line_and_leaves_no_run(cli, words, cause):
     server = cli.model("return 1")
-    done = cli("run", "t", "-q", *words)
+    done = cli("run", "t", "-q", "--write", "new/folder", *words)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert cause in done.stderr
+    assert not Path("new").exists()
     assert not server.requests and not Store.open().list()
 
 

@@ -4,9 +4,10 @@ import functools
 import inspect
 import os
 import shlex
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -45,7 +46,7 @@ class Flags:
     seconds: Annotated[float | None, flag("Stop after this long.", "N")]
     turns: Annotated[int | None, flag("Give each call at most this many turns.", "N")]
     read: Annotated[list[str] | None, flag("Let model code read this too.", "PATH")]
-    write: Annotated[list[str] | None, flag("Let model code write here.", "PATH")]
+    write: Annotated[list[str] | None, flag("Let model code write here. A missing folder is made.", "PATH")]
     network: Annotated[bool | None, flag("Let model code use the network.")]
     subprocess: Annotated[bool | None, flag("Let model code start programs.")]
     timeout: Annotated[float | None, flag("Seconds for each turn's code. Default: 120.", "N")]
@@ -98,12 +99,44 @@ class Flags:
         return servers
 
 
+@contextmanager
+def _folders(names: Iterable[str]) -> Iterator[None]:
+    """Make the folders that are missing, and take them back if the command turns out to be wrong."""
+    made: list[Path] = []
+    try:
+        for name in names:
+            _make_folder(name, made)
+        yield
+    except UsageError:
+        for folder in reversed(made):
+            with suppress(OSError):  # it is no longer empty
+                folder.rmdir()
+        raise
+
+
+def _make_folder(name: str, made: list[Path]) -> None:
+    path = Path(os.path.expanduser(name))
+    if os.path.lexists(path):
+        return
+    if path.suffix[1:].isalpha() and not name.endswith("/"):
+        raise UsageError(f"--write {name}: there is no such file. Grant its folder, or write {name}/ to make a folder.")
+    try:
+        for folder in (*reversed(path.parents), path):
+            if not os.path.lexists(folder):
+                folder.mkdir(exist_ok=True)
+                made.append(folder)
+    except OSError as error:
+        raise UsageError(f"--write {name}: the folder cannot be made: {error.strerror}.") from None
+
+
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of `Flags` in place of the command's first parameter."""
 
     @functools.wraps(command)
     def spread(**given: Any) -> None:
-        command(Flags(**{field.name: given.pop(field.name) for field in fields(Flags)}), **given)
+        flags = Flags(**{field.name: given.pop(field.name) for field in fields(Flags)})
+        with _folders(flags.write or ()):  # first, since an input may name one
+            command(flags, **given)
 
     _, *own = inspect.signature(command).parameters.values()
     shared = [inspect.Parameter(f.name, own[0].KEYWORD_ONLY, default=None, annotation=f.type) for f in fields(Flags)]
