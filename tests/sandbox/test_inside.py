@@ -90,7 +90,8 @@ def test_only_the_socket_to_the_host_is_inherited():
     code = """
 import os
 names = [os.readlink(f"/dev/fd/{fd}") for fd in range(3, 1024) if os.path.exists(f"/dev/fd/{fd}")]
-return [name.partition(":")[0] for name in names if not name.startswith(os.getcwd())]  # the REPL has a scratch file
+own = os.getcwd(), f"/proc/{os.getpid()}/"  # the REPL has a scratch file, and holds on to its files in /proc
+return [name.partition(":")[0] for name in names if not name.startswith(own)]
 """
     assert run(code) == ["socket"]
 

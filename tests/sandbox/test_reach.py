@@ -68,6 +68,8 @@ WRITES = {
     "pyarrow": "import pyarrow as pa, pyarrow.parquet as pq\npq.write_table(pa.table({'x': [1]}), out + '/t')",
     "polars": "import polars as pl\npl.DataFrame({'x': [1]}).write_parquet(out + '/t')",
     "polars sink": "import polars as pl\npl.LazyFrame({'x': [1]}).sink_csv(out + '/t')",
+    "DuckDB": "import duckdb\nduckdb.connect(out + '/db').execute('create table t(x int)').close()",
+    "DuckDB COPY": "import duckdb\nduckdb.sql(f\"copy (select 1) to '{out}/t.csv'\")",
     "memmap": "import numpy as np\nnp.memmap(out + '/old', mode='r+')[0] = 0",
     "ctypes": "ctypes.CDLL(None).creat(f'{out}/new'.encode(), 0o600)",
     "mkdir": "os.mkdir(out + '/new/')",

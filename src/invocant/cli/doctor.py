@@ -14,7 +14,7 @@ from invocant.cli.stored import existing
 from invocant.errors import InvocantError
 
 ADVICE = {
-    "sandbox": "It needs macOS, or Linux 5.13 or later with Landlock enabled and allowed by any container around it.",
+    "sandbox": "It needs macOS or Linux with Landlock. On a machine that you can throw away, use --no-sandbox.",
     "model": "Choose one with INVOCANT_MODEL=provider/model or --model, and put its key in the environment.",
     "store": "Repair that, or choose another place with INVOCANT_STORE or --store.",
 }

@@ -56,7 +56,7 @@ class SemLock:
         return not select.select([self._file], [], [], 0)[0]
 
     def _get_value(self) -> int:
-        raise NotImplementedError  # as on macOS
+        raise NotImplementedError("In the sandbox, as on macOS, a semaphore's value and Queue.qsize() are not known.")
 
     def _after_fork(self) -> None:
         self._held = 0

@@ -22,6 +22,9 @@ from invocant.sandbox.policy import Sandbox, existing_paths
 
 LANDLOCK_ABI = 6  # the newest whose features are used
 START_SECONDS = 60
+# macOS can destroy a socket that its sender closes while it is still on its way to another process.
+AWAIT_RECEIPT = sys.platform == "darwin"
+KEEPER_SECONDS = 10
 SPARES = 3  # at most; one more is kept each time that a call has to wait for one
 # The zygote imports this very copy of the package, and the same dependencies as the host.
 BOOT = """
@@ -37,6 +40,7 @@ from invocant.repl.process.zygote import main
 main(int(fd), temp, tables == "True")
 """
 INHERITED = ("TZ", "LD_LIBRARY_PATH", "PYTHONHOME")
+JEMALLOC = "narenas:1,background_thread:false,retain:false"
 ENVIRONMENT = {
     "USER": "sandbox",
     "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
@@ -49,6 +53,11 @@ ENVIRONMENT = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "POLARS_MAX_THREADS": "1",
+    "_RJEM_MALLOC_CONF": JEMALLOC,  # polars
+    "DUCKDB_JE_MALLOC_CONF": JEMALLOC,
+    "SLURM_CPUS_ON_NODE": "1",  # the one variable that sets DuckDB's threads
+    "JOBLIB_MULTIPROCESSING": "0",  # so that `n_jobs` means threads: its processes need shared memory
 }
 
 
@@ -56,6 +65,7 @@ class Process:
     """A confined process and its descendants. `socket` leads to it."""
 
     pid = 0
+    keeper: "Process | None" = None  # holds open the databases that this one reads
     notices: "socket.socket | None" = None  # from the broker, if it watches this process
 
     def __init__(self, zygote: "Zygote", spec: Spec, streams: Sequence[int] = ()) -> None:
@@ -118,6 +128,15 @@ class Process:
         self.socket.close()
         if self.notices:
             self.notices.close()
+        keeper, self.keeper = self.keeper, None
+        if keeper and self._zygote.owner == os.getpid():
+            # In this order, and waited for, so that the caller finds the database as if it had never been opened.
+            self.kill()
+            self._await_end()
+            with suppress(OSError):
+                keeper.socket.shutdown(socket.SHUT_WR)
+            keeper._await_end()
+            keeper.close()
         # A fork that has only just begun still holds the socket of a dead zygote open.
         heard = self._zygote.send(wire.FORGET, self.tag) and self._zygote.process.poll() is None
         if heard or self._zygote.owner != os.getpid():
@@ -135,6 +154,11 @@ class Process:
         with theirs:
             self._zygote.send(wire.WAIT, self.tag, theirs.fileno())
         return ours
+
+    def _await_end(self) -> None:
+        with self.watch() as watcher, suppress(TimeoutError):
+            watcher.settimeout(KEEPER_SECONDS)
+            read_ending(watcher)
 
     def why_dead(self) -> str:
         with self.watch() as watcher:
@@ -166,6 +190,7 @@ class Zygote:
         environment = ENVIRONMENT | {name: os.environ[name] for name in INHERITED if name in os.environ}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"
         default = describe(Sandbox())
+        self._sending = threading.Lock()
         self.socket, theirs = _socket_pair()
         arguments = [str(readable.PACKAGE.parent), str(theirs.fileno()), self.temp, str(tables), *default.import_path]
         with theirs:
@@ -196,11 +221,22 @@ class Zygote:
     def send(self, action: int, tag: int, *fds: int) -> bool:
         """One small write, which needs no lock. Returns whether the zygote is there to read it."""
         try:
+            if fds and AWAIT_RECEIPT:
+                return self._deliver(wire.REQUEST.pack(action | wire.ECHO, tag), fds)
             request = wire.REQUEST.pack(action, tag)
             socket.send_fds(self.socket, [request], fds) if fds else self.socket.send(request)
         except OSError:
             return False
         return True
+
+    def _deliver(self, request: bytes, fds: Sequence[int]) -> bool:
+        """Send, and wait until the zygote has the descriptors."""
+        with self._sending:
+            socket.send_fds(self.socket, [request], fds)
+            while echo := self.socket.recv(len(request), socket.MSG_WAITALL):
+                if echo == request:  # or else it is for a sender that was interrupted
+                    return True
+        return False
 
     def last_words(self) -> str:
         try:
@@ -250,11 +286,24 @@ def start(spec: Spec, streams: Sequence[int] = (), tables: bool = False) -> Proc
                 if process.ready().intact():
                     return process
             process.close()
-        return Process(zygote, spec, streams).ready()
+        return _start_afresh(zygote, spec, streams)
     except OSError as error:
         raise SandboxError(
             f"The sandbox could not start: {error}. To run model code with no protection, pass NoSandbox()."
         ) from error
+
+
+def _start_afresh(zygote: Zygote, spec: Spec, streams: Sequence[int]) -> Process:
+    first = Process(zygote, spec, streams).ready()
+    if first.pid != wire.KEEPING:
+        return first
+    try:
+        process = Process(zygote, spec._replace(has_keeper=True), streams)
+    except BaseException:
+        first.close()
+        raise
+    process.keeper = first
+    return process.ready()
 
 
 def warm(tables: bool) -> None:

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .. import main as repl
+from . import databases
 from .seccomp import HAND_OVER
-from .spec import NUMBER, WATCHING, Spec
+from .spec import KEEPING, NUMBER, WATCHING, Spec
 
 if sys.platform == "linux":
     from . import linux as system
@@ -42,14 +43,14 @@ def run(tag: int, scratch: str, fds: list[int], reports: socket.socket) -> None:
             open(canary, "x").close()
             os.mkdir(scratch)
         os.chdir(scratch)
-        os.environ["HOME"] = os.environ["TMPDIR"] = scratch
-        sys.path[:] = spec.import_path
-        if spec.subprocess:  # so that a Python started from here finds the same packages
-            added = (path for path in sys.path if not path.startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")))
-            os.environ["PYTHONPATH"] = os.pathsep.join(added)
-        if spec.write:  # importing from a granted folder must not change it
-            sys.dont_write_bytecode = True
-        if (listener := system.confine(spec, scratch, tag)) is not None:
+        found = databases.among(spec.read)
+        if not spec.has_keeper and (kept := databases.to_keep(found, spec.write)):
+            reports.close()
+            isolate([], keep=[sock.fileno()])
+            keep_open(kept, spec, scratch, sock)
+            return
+        furnish(spec, scratch)
+        if (listener := system.confine(spec, scratch, databases.companions(found), tag)) is not None:
             for fd in notices:
                 os.write(fd, WATCHING)
             hand_over(reports, marshal.dumps((tag, spec.write, scratch, spec.memory)), [listener, *notices])
@@ -68,6 +69,26 @@ def run(tag: int, scratch: str, fds: list[int], reports: socket.socket) -> None:
         execute(*spec.command)
     elif not spec.canary:
         repl.main(sock)
+
+
+def furnish(spec: Spec, scratch: str) -> None:
+    os.environ["HOME"] = os.environ["TMPDIR"] = scratch
+    # DuckDB takes this for the machine's memory, in megabytes, and spills to disk before it reaches the real limit.
+    os.environ["SLURM_MEM_PER_NODE"] = str(spec.memory // 2 // 10**6)
+    sys.path[:] = spec.import_path
+    if spec.subprocess:  # so that a Python started from here finds the same packages
+        added = (path for path in sys.path if not path.startswith((f"{sys.prefix}/", f"{sys.base_prefix}/")))
+        os.environ["PYTHONPATH"] = os.pathsep.join(added)
+    if spec.write:  # importing from a granted folder must not change it
+        sys.dont_write_bytecode = True
+
+
+def keep_open(paths: list[str], spec: Spec, scratch: str, sock: socket.socket) -> None:
+    """Become the keeper of these databases. It runs no model code, but they may be the work of some."""
+    system.confine_files(spec._replace(read=(), write=tuple(map(os.path.dirname, paths))), scratch)
+    with databases.connected(paths):
+        sock.sendall(NUMBER.pack(KEEPING))
+        sock.recv(1)  # until the host hangs up
 
 
 def hand_over(reports: socket.socket, report: bytes, fds: list[int]) -> None:

@@ -7,10 +7,12 @@ import resource
 import signal
 import stat
 import struct
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise, product
 
 from . import census, seccomp
+from .introspection import OWN_FILES, limit_files
 from .spec import Spec
 
 CLOSE_RANGE, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 436, 444, 445, 446
@@ -23,6 +25,12 @@ READ = 0b1101
 ON_FILES = 0b111 | 1 << 14
 MAKE_DEVICES_AND_SOCKETS = 1 << 6 | 1 << 9 | 1 << 11
 SCOPE_SOCKETS_AND_SIGNALS = 0b11
+
+NO_LANDLOCK = (
+    "Landlock is not available. It needs Linux 5.13 or later, and is missing from gVisor, RHEL 8 and RHEL 9 before 9.6."
+    " Move to a kernel that has it, or from gVisor to a virtual machine. If the kernel has it, add landlock to the"
+    " boot parameter lsm=, and allow the landlock_* calls in the container's seccomp profile"
+)
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,6 +50,12 @@ def landlock_abi() -> int:
         return 0
 
 
+def usable_abi(spec: Spec) -> int:
+    if not (abi := min(landlock_abi(), spec.landlock_abi)):
+        raise OSError(NO_LANDLOCK)
+    return abi
+
+
 def prepare() -> None:
     """Do once, in the zygote, what every sandbox would otherwise repeat."""
     if seccomp.MACHINE not in seccomp.ARCHITECTURES or struct.calcsize("P") != 8:
@@ -51,6 +65,7 @@ def prepare() -> None:
     for network, subprocess, writes in product((False, True), repeat=3):
         seccomp.program(network, subprocess, landlock_abi() >= 6, network or subprocess or writes, writes)
     libc.capset  # noqa: B018 - looking a function up is slow, and its result is kept
+    limit_files()
 
 
 def close_all_but(keep: list[int]) -> bool:
@@ -64,13 +79,10 @@ def close_all_but(keep: list[int]) -> bool:
     return True
 
 
-def confine(spec: Spec, scratch: str, tag: int) -> int | None:
+def confine(spec: Spec, scratch: str, companions: tuple[str, ...], tag: int) -> int | None:
     """Confine this process for good. Returns the descriptor on which the broker hears its requests."""
-    abi = min(landlock_abi(), spec.landlock_abi)
-    if not abi:
-        raise OSError("Landlock is not available (it needs Linux 5.13, and a container must allow its system calls)")
     call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    restrict_files(spec, scratch, abi)
+    confine_files(spec, scratch, companions)
     resource.setrlimit(census.RLIMIT_LOCKS, (tag, tag))
     # Root keeps its way into a grant that another user owns, such as a container's bind mount.
     foreign = os.geteuid() == 0 and any(os.stat(path).st_uid for path in spec.read + spec.write)
@@ -78,23 +90,37 @@ def confine(spec: Spec, scratch: str, tag: int) -> int | None:
     header = struct.pack("Ii", 0x20080522, 0)
     if libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):  # it may not have had that one
         call("capset", header, bytes(24))
-    return restrict_calls(spec, abi)
+    return restrict_calls(spec, usable_abi(spec))
 
 
-def restrict_files(spec: Spec, scratch: str, abi: int) -> None:
+def confine_files(spec: Spec, scratch: str, companions: tuple[str, ...] = ()) -> None:
+    """`companions` are files to read if they are still there."""
+    abi = usable_abi(spec)
     handled = (1 << min(12 + abi, 15)) - 1  # ABI 2 adds moves between folders, ABI 3 truncation
     attributes = struct.pack("QQQ", handled, 0, SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
-    write = handled & ~MAKE_DEVICES_AND_SOCKETS
-    for paths, rights in (spec.system + spec.read, READ), ((*spec.write, scratch, os.devnull), write):
-        for path in paths:
-            fd = os.open(path, os.O_PATH)
-            # Earlier code with a write grant may have put a link in the place of a granted path.
-            if path not in spec.system and os.readlink(f"/proc/self/fd/{fd}") != path:
-                raise OSError(f"{path} has become a link since it was granted")
-            allowed = rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & ON_FILES
-            call("syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, fd), 0)
+
+    def allow(path: str, rights: int) -> int:
+        fd = os.open(path, os.O_PATH)
+        # Earlier code with a write grant may have put a link in the place of a granted path.
+        if path not in spec.system and path not in OWN_FILES and os.readlink(f"/proc/self/fd/{fd}") != path:
             os.close(fd)
+            raise OSError(f"{path} has become a link since it was granted")
+        allowed = rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & ON_FILES
+        call("syscall", ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, fd), 0)
+        return fd
+
+    for path in spec.system + spec.read:
+        os.close(allow(path, READ))
+    for path in *spec.write, scratch, os.devnull:
+        os.close(allow(path, handled & ~MAKE_DEVICES_AND_SOCKETS))
+    for path in companions + limit_files():
+        with suppress(OSError):
+            os.close(allow(path, READ))
+    for path in OWN_FILES:
+        # Left open: a rule is tied to an inode, and /proc makes a new one for a file that has dropped out of its cache.
+        with suppress(FileNotFoundError):
+            os.set_inheritable(allow(path, READ), True)
     call("syscall", RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 

@@ -12,12 +12,17 @@ def prepare() -> None:
     library.sandbox_init_with_parameters  # noqa: B018 - fail at the start if the system lacks it
 
 
-def confine(spec: Spec, scratch: str, tag: int) -> None:
+def confine(spec: Spec, scratch: str, companions: tuple[str, ...], tag: int) -> None:
+    confine_files(spec, scratch, companions)  # one profile covers everything
+
+
+def confine_files(spec: Spec, scratch: str, companions: tuple[str, ...] = ()) -> None:
     with open(os.path.join(os.path.dirname(__file__), "seatbelt.sb")) as file:
         profile = file.read()
     # Paths are parameters, so that no file name is ever read as a rule.
     parameters = {"NETWORK": str(spec.network), "SUBPROCESS": str(spec.subprocess)}
-    for paths, rights in (spec.system + spec.read, "file-read*"), ((*spec.write, scratch), "file-read* file-write*"):
+    readable = spec.system + spec.read + companions
+    for paths, rights in (readable, "file-read*"), ((*spec.write, scratch), "file-read* file-write*"):
         for path in paths:
             name = f"PATH{len(parameters)}"
             parameters[name] = path

@@ -108,6 +108,10 @@ class Zygote:
             self.serving = False
             return
         action, tag = spec.REQUEST.unpack(request)
+        if action & spec.ECHO:
+            action -= spec.ECHO
+            with suppress(OSError):
+                self.host.send(request, socket.MSG_DONTWAIT)
         if action in (spec.START, spec.START_TREE) and fds:
             self.start(tag, fds, forks=action == spec.START_TREE)
         elif tree := self.trees.get(tag):
