@@ -72,6 +72,15 @@ def test_a_database_that_its_owner_opens_only_to_write_is_followed_and_left_whol
         assert db.execute("select count(*) from t").fetchone() == (3,)
 
 
+def test_the_hosts_own_connection_goes_on_after_the_call(path):
+    with connect(path) as db:
+        db.execute("insert into t values (1)")
+        path.read_bytes()  # closing the file drops this process's locks on it, so the connection seems to be gone
+        assert run("return count()", path=path) == 1
+        db.execute("insert into t values (2)")
+        assert run("return count()", path=path) == 2
+
+
 def test_a_database_at_rest_is_not_changed_by_being_read(path):
     add_row(path)
     before = path.read_bytes(), path.stat().st_mtime_ns

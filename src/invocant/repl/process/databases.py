@@ -4,12 +4,14 @@ This runs in a fork of the zygote. The host must not open such a file: closing i
 own connections.
 """
 
+import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
 SQLITE, DUCKDB = b"SQLite format 3\0", b"DUCK"
+IN_USE = 128  # every SQLite connection holds a shared lock on this byte of the -shm file
 
 
 class Database(NamedTuple):
@@ -49,16 +51,32 @@ def connected(paths: Iterable[str]) -> Iterator[None]:
     A reader in WAL mode needs the -wal and -shm files. The first connection makes them and the last removes them,
     while the sandbox can read only those that existed when it started.
     """
+    with ExitStack() as stack:
+        for path in paths:
+            stack.callback(_tidy, path)
+            _connect(stack, path, "ro")
+        yield
+
+
+def _connect(stack: ExitStack, path: str, mode: str) -> None:
     import sqlite3
     from urllib.parse import quote
 
-    with ExitStack() as stack:
-        for path in paths:
-            with suppress(sqlite3.Error):  # model code will meet the same error, and can read it
-                connection = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=rw", uri=True)
-                stack.enter_context(closing(connection))
-                connection.execute("pragma schema_version").fetchall()
-        yield
+    with suppress(sqlite3.Error):  # model code will meet the same error, and can read it
+        connection = sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode={mode}", uri=True)
+        stack.enter_context(closing(connection))
+        connection.execute("pragma schema_version").fetchall()
+
+
+def _tidy(path: str) -> None:
+    """Have SQLite fold in and remove the log, which a read-only connection leaves, unless another still uses it.
+
+    SQLite would go by the lock on the main file, which a process loses whenever it reads that file by other means.
+    """
+    with suppress(OSError), ExitStack() as stack:
+        with open(f"{path}-shm", "r+b") as index:
+            fcntl.lockf(index, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, IN_USE)
+        _connect(stack, path, "rw")
 
 
 def _header(path: str) -> bytes:
