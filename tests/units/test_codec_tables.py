@@ -162,6 +162,8 @@ def test_odd_tables_are_copied():
         assert (copy(table).shape, copy(table).schema.metadata) == (table.shape, table.schema.metadata)
     labels = pa.DictionaryArray.from_arrays([2, None, 1], ["unused", None, "b"])
     assert (copy(labels).indices, copy(labels).dictionary) == (labels.indices, labels.dictionary)
+    no_labels = pa.array([None], pa.struct({"label": labels.type}))
+    assert copy(no_labels) == no_labels
     assert_frame_equal(copy(pl.DataFrame()), pl.DataFrame())
     maps = pl.Series("m", pa.array([[("a", 1)], None, []], pa.map_(pa.string(), pa.int8())))
     assert_series_equal(copy(maps), maps)
@@ -232,6 +234,7 @@ MALFORMED = {
     "not text": tag(83, wire(pa.string()), [1, b"\1", offsets(0, 1), b"\xff"]),
     "null key": tag(83, wire(pa.map_(pa.int8(), pa.null())), NULL_KEY),
     "dictionary index": tag(83, wire(pa.dictionary(pa.int8(), pa.null())), [1, b"\1", b"\x09", ONE_NULL]),
+    "no dictionary": tag(83, wire(pa.dictionary(pa.int8(), pa.null())), [0, b"", b""]),
     "extension": tag(80, "extension<arrow.py_extension_type>"),
     "zone path": tag(80, "timestamp", "s", "../../secret"),
     "uneven table": tag(87, wire(pa.schema({"a": pa.null(), "b": pa.null()})), [ONE_NULL], []),

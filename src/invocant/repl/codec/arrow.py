@@ -162,6 +162,8 @@ def _content(array: Any) -> list[Any]:
 def split_node(array: Any) -> list[Any]:
     _split_type(array.type)  # Refuses what has no node.
     require(len(array) <= MAX_BYTES, f"the array is over the limit of {MAX_BYTES:,} rows")
+    if pa.types.is_dictionary(array.type) and not len(array.dictionary):
+        array = pa.nulls(len(array), array.type)  # Under a null struct, pyarrow points at a first value all the same.
     # `is_valid` of a dictionary array also looks at the values that it points to.
     own = array.indices if pa.types.is_dictionary(array.type) else array
     return [len(array), _bits(own.is_valid()), *_content(array)]
@@ -230,7 +232,7 @@ def build_node(kind: Any, node: Any) -> Any:
         case "dictionary", [raw, values]:
             indices = build_node(kind.index_type, [length, bits, raw])
             return pa.DictionaryArray.from_arrays(indices, build_node(kind.value_type, values), ordered=kind.ordered)
-        case _, [raw]:
+        case _, [raw] if family != "dictionary":  # Arrow aborts the process on one without its values.
             return _checked(kind, length, [valid, _buffer(raw, (length * kind.bit_width + 7) // 8)])
     raise ValueError("an Arrow array does not fit its type")
 
