@@ -27,10 +27,10 @@ HEADERS = {"Authorization": f"Bearer {KEY}"}
 
 
 @contextmanager
-def listening(listener=None):
+def listening(listener=None, transport="http"):
     with listener or socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        process = subprocess.Popen([*COMMAND, "http", str(listener.fileno())], pass_fds=[listener.fileno()])
+        process = subprocess.Popen([*COMMAND, transport, str(listener.fileno())], pass_fds=[listener.fileno()])
     try:
         yield url
     finally:
@@ -298,3 +298,22 @@ def test_http_failures_name_the_cause_and_no_key():
 def test_the_host_gets_tool_errors_too(shop):
     with pytest.raises(ToolError, match="no such order"):
         shop.fail()
+
+
+@pytest.mark.parametrize("lines", [100, 10_000])
+def test_a_long_error_keeps_its_cause_and_the_model_sees_it(shop, lines):
+    model = Scripted([f"shop.fail({lines})", "return 1"])
+    invoke(model, task="Go", shop=shop)
+    assert "no such order for [hidden]" in model.requests[1].messages[-1]["content"]
+    with pytest.raises(ToolError, match="fail: in a step of the import\n") as caught:
+        shop.fail(lines)
+    assert ("left out" in str(caught.value)) == (lines > 100)
+
+
+def test_a_server_of_the_older_transport_is_named():
+    with listening(transport="sse") as url:
+        for path in ("/events", "/sse"):
+            with pytest.raises(UsageError, match=r"HTTP\+SSE.*/mcp"):
+                MCP(url.replace("/mcp", path), headers=HEADERS)
+        with pytest.raises(UsageError, match="Check its command, URL and keys"):
+            MCP(url, headers=HEADERS)

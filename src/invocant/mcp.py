@@ -19,7 +19,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from invocant.core.settings import Within
 from invocant.errors import UsageError
-from invocant.models.failures import printable
+from invocant.models.failures import hidden, printable
 from invocant.options import entered
 from invocant.stop import Stop
 
@@ -33,6 +33,11 @@ except ImportError as error:
     raise UsageError("MCP servers need the official SDK: pip install 'invocant[mcp]'.") from error
 
 START_TIMEOUT, MAX_PAGES = 60, 1_000
+MAX_ERROR = 8_000  # characters; a cell's exception is cut at 10,000
+LEGACY = (
+    "This looks like the older HTTP+SSE transport, which is not supported. "
+    "Give the server's streamable HTTP URL, which usually ends in /mcp."
+)
 TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "object": "dict"}
 
 
@@ -42,6 +47,10 @@ class ToolError(RuntimeError):
 
 class AccessDenied(httpx2.RequestError):
     """HTTP 401 or 403. The SDK's messages leave out a status, but name an exception's class."""
+
+
+class PostNotAllowed(httpx2.RequestError):
+    """HTTP 405, which is how a server of the HTTP+SSE transport answers a request to its stream."""
 
 
 class MCP:
@@ -125,7 +134,14 @@ class _Link:
             else:
                 self._client = client
                 return client
-        raise failure(f"Cannot connect to the MCP server {self.name}: {problem}. Check its command, URL and keys.")
+        remedy = LEGACY if self._looks_legacy(problem) else "Check its command, URL and keys."
+        raise failure(f"Cannot connect to the MCP server {self.name}: {problem}. {remedy}")
+
+    def _looks_legacy(self, problem: str) -> bool:
+        if self._transport.func is not _http or AccessDenied.__name__ in problem:
+            return False
+        path = urlsplit(self._transport.args[0]).path
+        return path.rstrip("/").endswith("/sse") or PostNotAllowed.__name__ in problem
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Any:
         # Text that cannot be encoded would break the connection, and NaN would be sent as null.
@@ -161,20 +177,31 @@ class _Link:
             ) from None
         except Exception as error:
             stop.check()
-            raise ToolError(self._explain(error)) from None
+            raise self._tool_error(_cause(error)) from None
         finally:
             future.cancel()
         if not result.is_error and result.structured_content is not None:
             return result.structured_content
         parts = [b.text if b.type == "text" else b.model_dump(mode="json", exclude_none=True) for b in result.content]
         if result.is_error:
-            raise ToolError(printable(" ".join(map(str, parts or [result.structured_content])), self._secrets))
+            raise self._tool_error("\n".join(map(str, parts or [result.structured_content])))
         return parts if len(parts) > 1 else next(iter(parts), None)
 
+    def _tool_error(self, text: str) -> ToolError:
+        """A long error keeps its lines and both its ends: a traceback or a log gives the cause last."""
+        text = hidden(text, self._secrets).strip()
+        if (over := len(text) - MAX_ERROR) > 0:
+            text = f"{text[: MAX_ERROR // 2]}\n[… {over:,} characters left out …]\n{text[-MAX_ERROR // 2 :]}"
+        return ToolError(text)
+
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        return printable(str(error) or type(error).__name__, self._secrets).rstrip(".")
+        return printable(_cause(error), self._secrets).rstrip(".")
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__
 
 
 def _abort(stack: ExitStack) -> None:
@@ -206,6 +233,8 @@ async def _http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
     async def check(response: httpx2.Response) -> None:
         if response.status_code in (401, 403):
             raise AccessDenied(response.reason_phrase)
+        if response.status_code == 405 and response.request.method == "POST":
+            raise PostNotAllowed(response.reason_phrase)
 
     async def hurry(request: httpx2.Request) -> None:
         if request.method == "DELETE":  # it ends the session, and a frozen server would hold up closing for ever

@@ -1,4 +1,4 @@
-"""An MCP server built with the official SDK: `mcp_server.py stdio|paged|endless`, or `http FD` for a bound socket."""
+"""An MCP server built with the official SDK: `mcp_server.py stdio|paged|endless`, or `http|sse FD` for a socket."""
 
 import os
 import socket
@@ -41,8 +41,9 @@ def picture():
 
 
 @server.tool()
-def fail():
-    raise ToolError(f"no such order for {KEY}")
+def fail(lines: int = 0):
+    traceback = "in a step of the import\n" * lines
+    raise ToolError(f"{traceback}no such order for {KEY}")
 
 
 @server.tool()
@@ -93,8 +94,8 @@ async def paged():
 
 if sys.argv[1] == "stdio":
     server.run()
-elif sys.argv[1] == "http":
-    app = server.streamable_http_app()
+elif sys.argv[1] in ("http", "sse"):
+    app = server.streamable_http_app() if sys.argv[1] == "http" else server.sse_app(sse_path="/events")
     config = uvicorn.Config(guarded, log_level="critical")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[2]))])
 else:

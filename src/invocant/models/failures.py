@@ -1,17 +1,33 @@
 """Turns what a provider said into an error with a cause and a remedy."""
 
+import json
 import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from invocant.errors import ContextOverflow, ModelError
+from invocant.models.base import Extra
 
 OVERFLOW = (
     r"context[_ ](length|window|size|limit)|(prompt|input) (is )?too long|maximum (model|prompt) length"
     r"|input token count.*exceeds|request_too_large|too many (input|prompt) tokens"
+    r"|reduce the length of the (messages|prompt|input)|exceeded model token limit|range of input length"
+    r"|(prompt|input)( length| tokens?)?( count)?( of)?[ (\d,)]* exceeds? (the )?(max|limit|configured limit)"
+    r"|maximum allowed input length|tokens in request more than max|current length is \d+ while limit is"
+    r"|`inputs` tokens \+ `max_new_tokens`"
 )
+DAILY_QUOTA = r"per.?day|daily"
+# The provider could not parse a tool call, or found one where no tool was offered: Groq, Gemini and Ollama.
+STRAY_CALL = r"tool_use_failed|malformed_function_call|unexpected_tool_call|error parsing tool call"
+EXTRAS = {
+    Extra.REASONING: r"thinking.{0,40}(block|signature)|redacted_thinking|thought.signature|encrypted.content",
+    Extra.BREAKPOINTS: r"cache_control|cachePoint|prompt_cache_breakpoint|prompt caching",
+    # Of the name and never the size: a server that ignored the other name would then have no limit at all.
+    Extra.LIMIT_NAME: r"(unsupported|unknown|unrecognized) [a-z ]*(parameter|field|argument)[a-z ]*\W+max_\w*tokens"
+    r"|max_\w*tokens\W+(is )?(not supported|unsupported)|max_\w*tokens.{0,30}extra inputs are not permitted",
+}
 NO_CREDIT = r"insufficient_quota|credit balance|billing_error|spend_limit|usage limits"
 # What an error inside a 200 reply or a stream would have been as a status. Any other counts as a 500.
 IMPLIED = {"rate_limit": 429, "authentication": 401, "permission": 403, "invalid|_policy|context_length": 400}
@@ -21,12 +37,29 @@ class Unreachable(ModelError):
     """No connection to this server has ever been made, so nothing was sent or billed."""
 
 
-def printable(text: str, secrets: Iterable[str]) -> str:
-    """A server's words as one short line, with no key and no terminal control."""
+class ExtraRefused(ModelError):
+    """The provider refused something that Invocant chose, so the request can be sent again another way."""
+
+    extra: Extra
+
+
+class StrayCall(ModelError):
+    """The model tried a native tool call, and the provider made an error of it."""
+
+    generation: str  # what the model wrote, if the provider says
+
+
+def hidden(text: str, secrets: Iterable[str]) -> str:
+    """A server's words with no key and no terminal control."""
     for secret in filter(None, secrets):
         # A dummy key such as "x" is hidden only as a whole word, or it would shred the message.
         text = re.sub(re.escape(secret) if len(secret) > 7 else rf"\b{re.escape(secret)}\b", "[hidden]", text)
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:600]).split())
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def printable(text: str, secrets: Iterable[str]) -> str:
+    """The same, as one short line."""
+    return " ".join(hidden(text[:100_000], secrets)[:600].split())
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -40,20 +73,53 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def explain(
-    who: str, said: Any, status: int | None, headers: Mapping[str, str], key_name: str | None, secrets: Iterable[str]
-) -> ModelError:
-    """`said` is the error's JSON or text. `status` is None for an error inside a successful response."""
+def _retry_delay(labels: str) -> float | None:
+    """Google puts the wait in the error's details, and sends no header."""
+    found = re.search(r"retryDelay\W+(\d+(\.\d+)?)s", labels)
+    return float(found[1]) if found else None
+
+
+class _Said(NamedTuple):
+    message: str
+    labels: str  # its type, code and details
+    code: Any
+    generation: str
+
+
+def _read(said: Any, wrappers: int = 3) -> _Said:
+    """A gateway quotes the error of the provider behind it: OpenRouter in `metadata.raw`, others in the message."""
     if isinstance(said, list) and said:  # Gemini wraps its error in a list
         said = said[0]
     if isinstance(said, dict):
         said = said.get("error") or said
     fields = said if isinstance(said, dict) else {}
-    message, kind = (
-        str(fields.get("message") or said),
-        f"{fields.get('type')} {fields.get('code')} {fields.get('details')}",
-    )
-    code = status or fields.get("code")
+    message = str(fields.get("message") or said)
+    labels = f"{fields.get('type')} {fields.get('code')} {fields.get('details')}"
+    generation = str(fields.get("failed_generation") or "")
+    metadata = fields.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    if wrappers and (quoted := raw or _json_in(message)):
+        inner = _read(quoted, wrappers - 1)
+        labels = f"{labels} {inner.labels}"
+        generation = generation or inner.generation
+        message = f"{message}: {inner.message}" if raw else f"{message.partition('{')[0]}{inner.message}"
+    return _Said(message, labels, fields.get("code"), generation)
+
+
+def _json_in(message: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        quoted, _ = json.JSONDecoder().raw_decode(message, message.index("{"))
+        if "error" in quoted or "message" in quoted:
+            return quoted
+    return None
+
+
+def explain(
+    who: str, said: Any, status: int | None, headers: Mapping[str, str], key_name: str | None, secrets: Iterable[str]
+) -> ModelError:
+    """`said` is the error's JSON or text. `status` is None for an error inside a successful response."""
+    message, kind, code, generation = _read(said)
+    code = status or code
     if not isinstance(code, int):
         code = next((implied for words, implied in IMPLIED.items() if re.search(words, kind)), 500)
 
@@ -61,7 +127,10 @@ def explain(
         return bool(re.search(words, f"{kind} {message[:2000]}", re.IGNORECASE))
 
     error, retry = ModelError, False
-    if code == 413 or (code not in (401, 403, 429) and mentions(OVERFLOW)):
+    extra = next((extra for extra, words in EXTRAS.items() if mentions(words)), None)
+    if mentions(STRAY_CALL):
+        error, remedy = StrayCall, "The model should reply with code."
+    elif code == 413 or (code not in (401, 403, 429) and mentions(OVERFLOW)):
         error, remedy = ContextOverflow, "Shorten the prompt, or give the model's size as context_window=."
     elif code == 402 or mentions(NO_CREDIT):
         remedy = "Add credit to the account or raise its spending limit."
@@ -77,9 +146,18 @@ def explain(
         message, remedy = f"redirect to {headers.get('location')}", "If you trust that address, use it as base_url=."
     elif code == 429 and mentions("request too large"):
         remedy = "This one request exceeds the account's rate limit. Lower context_window= or max_tokens=."
+    elif code == 429 and mentions(DAILY_QUOTA):
+        remedy = "The quota for the day is used up. Wait until it is renewed, raise it, or change model."
     elif code in (408, 409, 429) or code >= 500:
         retry, remedy = True, "Try again later, or with fewer calls at once."
+    elif extra:
+        error, remedy = ExtraRefused, "Check the parameters given to Model."
     else:
         remedy = "Check the parameters given to Model."
     text = f"{who} answered {status or 'with an error'}: {printable(message, secrets).rstrip('.')}. {remedy}"
-    return error(text, status=status, retry=retry, wait=retry_after(headers))
+    failure = error(text, status=status, retry=retry, wait=retry_after(headers) or _retry_delay(kind))
+    if isinstance(failure, StrayCall):
+        failure.generation = generation
+    if isinstance(failure, ExtraRefused) and extra:
+        failure.extra = extra
+    return failure
