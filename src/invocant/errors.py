@@ -10,6 +10,17 @@ class InvocantError(Exception):
     history: Sequence[Any] = ()
     usage: Any = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = dict(vars(self))
+        if "history" in state:
+            state["history"] = self.history[:]  # a slice holds the turns themselves, and not the way to the journal
+        return _without_init, (type(self), self.args), state
+
+
+def _without_init(kind: type[InvocantError], args: tuple[Any, ...]) -> InvocantError:
+    """A subclass's `__init__` may take other arguments than those that it leaves in `args`."""
+    return kind.__new__(kind, *args)
+
 
 class UsageError(InvocantError, ValueError):
     """An argument, input or setting is wrong."""

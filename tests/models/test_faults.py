@@ -1,4 +1,5 @@
 import contextlib
+import json
 import logging
 import os
 import pickle
@@ -24,6 +25,7 @@ from invocant.stop import Stop
 
 pytestmark = pytest.mark.usefixtures("short_waits")
 LONG = "return 'a reply that is long enough to cut'"
+BARE = {name: value for name, value in os.environ.items() if not name.startswith("SSL_CERT")}
 CLIENT = """
 import os, sys, threading
 from invocant.models.base import Request
@@ -32,6 +34,20 @@ model = Model("openai/x", base_url=sys.argv[1])
 def ask(text="hi"):
     return model.complete(Request(model, [{"role": "user", "content": text}])).text
 """
+
+
+def routed(said):
+    """An error as OpenRouter passes it on."""
+    raw = said if isinstance(said, str) else json.dumps(said)
+    return {"message": "Provider returned error", "metadata": {"raw": raw, "provider_name": "Upstream"}}
+
+
+def google_quota(name):
+    details = [
+        {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": name}]},
+        {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "26s"},
+    ]
+    return {"code": 429, "message": "You exceeded your current quota.", "details": details}
 
 
 def client(code, server, before=""):
@@ -74,6 +90,12 @@ def test_a_passing_fault_is_ridden_out(ask, fault, stream):
         (429, {"message": "Quota exceeded", "code": "insufficient_quota"}, "Add credit"),
         (429, {"message": "No", "details": {"error_code": "enforced_spend_limit_reached"}}, "spending limit"),
         (429, {"message": "Request too large for gpt on tokens per min"}, "Lower"),
+        (400, routed({"error": {"message": "top_k is out of range"}}), "top_k is out of range. Check"),
+        (400, routed("no such region"), "no such region. Check"),
+        (429, {"message": "Rate limit exceeded: free-models-per-day"}, "quota for the day"),
+        (429, {"message": "Rate limit reached on tokens per day (TPD): Limit 200000"}, "quota for the day"),
+        (429, google_quota("GenerateRequestsPerDayPerProjectPerModel-FreeTier"), "quota for the day"),
+        (429, routed({"error": google_quota("GenerateRequestsPerDayPerProjectPerModel")}), "quota for the day"),
     ],
 )
 def test_a_lasting_fault_fails_at_once_with_provider_cause_and_remedy(ask, status, error, remedy):
@@ -91,6 +113,13 @@ def test_a_lasting_fault_fails_at_once_with_provider_cause_and_remedy(ask, statu
         Answer("prompt is too long: 200251 tokens > 200000 maximum", status=400),
         Answer(status=400, body={"object": "error", "message": "This model's maximum context length is 4096 tokens."}),
         Answer(status=400, body=[{"error": {"message": "The input token count (9) exceeds the maximum (8)."}}]),
+        Answer("Please reduce the length of the messages or completion.", status=400),
+        Answer("Invalid request: Your request exceeded model token limit: 262144", status=400),
+        Answer("InternalError.Algo.InvalidParameter: Range of input length should be [1, 30720]", status=400),
+        Answer("Prompt exceeds max length", status=400),
+        Answer("prompt token count of 70000 exceeds the limit of 64000", status=400),
+        Answer("Input tokens exceed the configured limit of 272000 tokens.", status=400),
+        Answer(status=400, body={"error": routed({"error": {"message": "prompt is too long: 9 tokens > 8"}})}),
         Answer("Context size has been exceeded.", status=500),
         Answer(status=413, body=b"<html>Request Entity Too Large</html>"),
         Answer(events=[{"type": "error", "code": "context_length_exceeded", "message": "Too much"}]),
@@ -145,6 +174,34 @@ def test_retry_after_is_obeyed(ask, name, value, seconds):
     with ModelServer(Answer(status=503, headers=headers), "ok") as server:
         ask(server.model(), retries=True, stop=stop)
     assert (due - time.time() if value == "date" else seconds) <= slept[0] < seconds + 8
+
+
+@pytest.mark.parametrize("wrap", [lambda error: [error], lambda error: {"error": routed(error)}])
+def test_the_wait_in_geminis_details_is_obeyed(ask, wrap):
+    quota = Answer(status=429, body=wrap({"error": google_quota("GenerateRequestsPerMinutePerProjectPerModel")}))
+    stop, slept = Stop(), []
+
+    def sleep(seconds):
+        slept.append(seconds)
+        raise Cancelled
+
+    stop.sleep = sleep
+    with ModelServer(quota) as server, pytest.raises(Cancelled):
+        ask(server.model("gemini/m"), retries=True, stop=stop)
+    assert 26 <= slept[0] < 30
+
+
+def test_a_waiting_connection_is_kept_alive(ask, monkeypatch):
+    made, connect = [], socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", lambda self, address: made.append(self) or connect(self, address))
+
+    def options(request):
+        names = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE), (socket.IPPROTO_TCP, socket.TCP_NODELAY)]
+        interval = made[-1].getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL)
+        return f"{all(made[-1].getsockopt(*name) for name in names)} {interval}"
+
+    with ModelServer(options) as server:
+        assert ask(server.model()).text == "True 60"
 
 
 def test_a_retry_after_of_hours_is_not_waited_for(ask):
@@ -314,6 +371,26 @@ def test_certificates_are_checked(ask, secure):
         ask(server.model(), retries=True)
     assert not server.requests
     assert subprocess.check_output(client("print(ask())", server), env=trust, text=True) == "ok\n"
+
+
+def test_an_empty_openssl_store_gives_way_to_the_systems(secure):
+    server, trust = secure
+    before = f"""
+import ssl, truststore
+ssl.get_default_verify_paths = lambda paths=ssl.get_default_verify_paths(): paths._replace(cafile=None, capath=None)
+class System(truststore.SSLContext):
+    def __init__(self, protocol):
+        super().__init__(protocol)
+        self.load_verify_locations({trust["SSL_CERT_FILE"]!r})
+if TRUSTED:
+    truststore.SSLContext = System
+"""
+    trusted, unknown = (
+        subprocess.run(client("print(ask())", server, f"TRUSTED = {known}{before}"), env=BARE, capture_output=True)
+        for known in (True, False)
+    )
+    assert trusted.stdout == b"ok\n"
+    assert b"SSL_CERT_FILE" in unknown.stderr
 
 
 def test_https_goes_through_a_proxys_tunnel(secure):

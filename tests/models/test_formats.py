@@ -125,8 +125,9 @@ def test_a_stream_gives_the_same_reply_as_a_plain_request(ask, provider):
 def test_requests_hold_only_what_the_sdk_knows(ask, provider, on_text):
     with serve(provider) as server:
         model = server.model(f"{provider}/m", max_tokens=99)
-        earlier = "return 1" if provider == "openai-chat" else said(ask(model))  # chat's carry is not OpenAI's
-        ask(model, SYSTEM, {"role": "user", "content": "a"}, "b", earlier, "", on_text=on_text)
+        start = (SYSTEM, {"role": "user", "content": "a"}, "b")
+        earlier = "return 1" if provider == "openai-chat" else said(ask(model, *start))  # chat's carry is not OpenAI's
+        ask(model, *start, earlier, "", on_text=on_text)
     body = server.requests[-1].body
     assert known_part(adapter(FORMATS[provider][1]).validate_python(body)) == body
     assert '""' not in json.dumps(body)
@@ -201,7 +202,7 @@ def test_an_error_inside_a_stream_is_reported(ask, provider, event, retry):
 @each_format
 def test_reasoning_goes_back_only_to_the_model_that_wrote_it(ask, provider):
     with serve(provider) as server:
-        earlier = said(ask(server.model(f"{provider}/m")))
+        earlier = said(ask(server.model(f"{provider}/m"), "a"))
         ask(server.model(f"{provider}/m"), "a", earlier, "b")
         ask(server.model(f"{provider}/other"), "a", earlier, "b")
         ask(server.model(f"{provider}/m"), "a", {**earlier, "carry": ["foreign"]}, "b")
@@ -211,7 +212,7 @@ def test_reasoning_goes_back_only_to_the_model_that_wrote_it(ask, provider):
     assert [body.count("return 5") for body in (same, other, foreign, edited)] == [1, 1, 1, 0]
 
 
-def test_anthropic_gets_cache_breakpoints_on_the_system_prompt_and_the_last_turn(ask):
+def test_with_no_examples_anthropics_breakpoints_are_on_the_system_prompt_and_the_last_turn(ask):
     with serve("anthropic") as server:
         ask(
             server.model("anthropic/m"),

@@ -66,3 +66,12 @@ def test_a_stop_ends_a_request(ask, litellm, on_text):
         time.sleep(0.1)
         stop.set(Cancelled("enough"))
         assert asking.exception(30) is stop.error
+
+
+@pytest.mark.parametrize("on_text", [None, len])
+@pytest.mark.parametrize(("quota", "retry"), [("RequestsPerMinute", True), ("RequestsPerDay", False)])
+def test_geminis_quota_details_come_through(ask, litellm, on_text, quota, retry):
+    error = {"code": 429, "message": "Quota", "details": [{"violations": [{"quotaId": quota}]}, {"retryDelay": "26s"}]}
+    with ModelServer(Answer(status=429, body={"error": error})) as server, pytest.raises(ModelError) as caught:
+        ask(server.model("litellm/gemini/gemini-2.5-flash"), on_text=on_text)
+    assert (caught.value.retry, caught.value.wait) == (retry, 26)

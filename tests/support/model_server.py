@@ -110,6 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
 
 
+def text_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
 def _chunk(data):
     return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
 
@@ -125,7 +130,7 @@ def _render(answer, request):
         return "application/json", _bytes({"error": {"message": answer.text or "scripted failure"}})
     usage = answer.usage or None
     if usage is True:
-        prompt = sum(len(message["content"]) for message in request.get("messages", ())) // 4 + 1
+        prompt = sum(len(text_of(message)) for message in request.get("messages", ())) // 4 + 1
         output = len(answer.text or "") // 4 + 1
         usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
     events = answer.events

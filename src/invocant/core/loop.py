@@ -5,20 +5,23 @@ from typing import Any
 
 from invocant.core import prompt
 from invocant.core.frame import Frame
+from invocant.core.parts import code_of_parts
 from invocant.core.query import asker
-from invocant.core.reply import code_of
 from invocant.core.window import Window
 from invocant.errors import GaveUp, LimitExceeded, Reject
-from invocant.hooks.base import Cell, Outcome, wrap
+from invocant.hooks.base import Call, Cell, Outcome, wrap
+from invocant.models import native
 from invocant.models.base import Reply
 
 MAX_FAILURES, MAX_REPEATS = 12, 6  # in a row
+CUT_OFF = "the reply was cut off at the output limit. Raise Model(..., max_tokens=), or ask for less reasoning."
 Turn = tuple[str, str, int, str | None]  # code, output, a hash of its tool calls, and exception
 
 
 def run(frame: Frame) -> Any:
     call, record = frame.call, frame.record
     window = Window(frame)
+    call.opening = window.preamble
     ask = asker(frame, window)
     execute = wrap(call.hooks, "execute", frame.execute)
     recent: deque[Turn] = deque(maxlen=MAX_FAILURES)
@@ -26,7 +29,7 @@ def run(frame: Frame) -> Any:
         call.turns = record.spent_turns
         code, outcome = "", Outcome()
         try:
-            code = _code(ask())
+            code = _code(ask(), call)
             outcome = execute(Cell(code, call))
         except _NothingToRun as problem:
             outcome = Outcome(exception=str(problem))
@@ -50,16 +53,22 @@ class _NothingToRun(Exception):
     """The message is the feedback."""
 
 
-def _code(reply: Reply) -> str:
+def _code(reply: Reply, call: Call) -> str:
     if reply.truncated:
+        written = reply.usage.output_tokens if reply.usage else 0
+        call.output_room.grow(max(written, call.model.max_output()))
         raise _NothingToRun(prompt.note("truncated"))
-    if not (code := code_of(reply.text)):
+    if native.has_unrun_call(reply.text):
+        raise _NothingToRun(prompt.note("native_call"))
+    if not (code := code_of_parts(reply.text)):
         raise _NothingToRun(prompt.note("no_code"))
     return code
 
 
 def _check_progress(recent: deque[Turn]) -> None:
     *_, exception = recent[-1]
+    if exception and exception == prompt.note("truncated"):
+        exception = CUT_OFF
     if len(recent) == MAX_FAILURES and all(exception for *_, exception in recent):
         raise LimitExceeded(f"The call was stopped after {MAX_FAILURES} failed turns in a row. The last: {exception}")
     if list(recent)[-MAX_REPEATS:].count(recent[-1]) == MAX_REPEATS:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from invocant.errors import UsageError
 from invocant.hooks.meter import Meter
-from invocant.models.base import Reply, Request, Usage
+from invocant.models.base import Message, OutputRoom, Reply, Request, Usage
 from invocant.models.model import Model
 from invocant.options import Option
 from invocant.stop import Stop
@@ -35,6 +35,8 @@ class Call:
     stop: Stop = field(default_factory=Stop)  # setting this ends the call and all below it
     meter: Meter = field(default_factory=Meter)
     measured: tuple[Any, list[Any], int] = (None, [], 0)  # the last request: model, messages, prompt tokens
+    opening: Sequence[Message] = ()  # the messages that other calls start with too, which providers can cache
+    output_room: OutputRoom = field(default_factory=OutputRoom)
 
     @property
     def usage(self) -> Usage:

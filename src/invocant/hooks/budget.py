@@ -70,6 +70,7 @@ class Budget(Hook):
         self.seconds: float | None = check_cap("seconds", seconds, whole=False)
         self.token = os.urandom(6).hex()  # marks the journal's charges that this object has seen
         self.resumed: set[tuple[str, str]] = set()  # the calls whose earlier charges it has taken over
+        self._process = os.getpid()
         self._meter = Meter()
         self._lock = threading.RLock()
         self._used = (0, 0, 0.0)  # calls, tokens and dollars
@@ -105,6 +106,11 @@ class Budget(Hook):
             self._used = (calls + usage.calls, tokens + usage.tokens, usd + usage.usd)
 
     def invoke(self, call: Call, proceed: Callable[[Call], Any]) -> Any:
+        if self._process != os.getpid() and self.capped:
+            raise UsageError(
+                f"{self!r} was made before this process was forked, and each fork could spend it all. "
+                "Make one in each process with its share of the cap, or share this one among threads or invoke_many."
+            )
         if self.seconds is None or (call.parent and self in call.parent.hooks):
             return proceed(call)
         with self._lock:
@@ -151,7 +157,7 @@ class Budget(Hook):
         """Hold the most that the request can cost. If that does not fit, wait for those in flight to settle."""
         model, sized = request.model, self.usd is not None or self.tokens is not None
         prompt = most_prompt_tokens(request) if sized else 0
-        output = int(min(request.max_tokens or math.inf, model.max_output())) if sized else 0
+        output = int(request.max_output) if sized else 0
 
         def need(output: int) -> tuple[int, float]:
             usd = model.worst_cost(prompt, output) if self.usd is not None else 0.0
@@ -217,9 +223,11 @@ class Budget(Hook):
         """Stop the outermost call that this budget covers, whatever the code in between catches."""
         calls, tokens, usd = self._used
         dollars = f", ${usd:.4g}" if self.usd is not None else ""
+        advice = "Pass a larger Budget to go further."
+        if call.output_room.tokens:
+            advice += " Replies were cut off on the way: Model(..., max_tokens=) sets how long one may be."
         error = BudgetExceeded(
-            f"{self!r} ran out of {what}. Spent: {calls:,} model calls, {tokens:,} tokens{dollars}. "
-            "Pass a larger Budget to go further."
+            f"{self!r} ran out of {what}. Spent: {calls:,} model calls, {tokens:,} tokens{dollars}. {advice}"
         )
         [above for above in call.lineage() if self in above.hooks][-1].stop.set(error)
         return error

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 
+from invocant.models import caching, native, reasoning
 from invocant.models.base import Message, Reply, Request
 from invocant.models.wire import EMPTY, Json, Wire, count, parameters
 
@@ -13,21 +14,27 @@ class Anthropic(Wire):
     def sign(self, api_key: str) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
 
+    @property
+    def is_claude(self) -> bool:
+        return True  # a deployment may have any name
+
     def write(self, request: Request) -> Json:
-        system = [block for m in request.messages if m["role"] == "system" for block in self._blocks(m)]
-        turns: list[Json] = [
-            {"role": m["role"], "content": self._blocks(m)} for m in request.messages if m["role"] != "system"
-        ]
-        if "cache_control" not in request.model.params:
-            # One breakpoint for what all calls share, and one that the next turn of this call will find.
-            for blocks in filter(None, (system, *(turn["content"] for turn in turns[-1:]))):
-                blocks[-1] = {**blocks[-1], "cache_control": {"type": "ephemeral"}}
-        body = {"model": self.model, "messages": turns, "max_tokens": request.model.max_output()}
-        return body | ({"system": system} if system else {}) | parameters(request, "max_tokens")
+        contents = [self._blocks(message) for message in request.messages]
+        for at in caching.for_claude(request):
+            contents[at][-1] = contents[at][-1] | caching.CLAUDE
+        system: list[Json] = []
+        turns: list[Json] = []
+        for message, blocks in zip(request.messages, contents, strict=True):
+            if message["role"] == "system":
+                system += blocks
+            else:
+                turns.append({"role": message["role"], "content": blocks})
+        body = {"model": self.model, "messages": turns} | ({"system": system} if system else {})
+        return body | parameters(request, "max_tokens", needs_limit=True)
 
     def _blocks(self, message: Message) -> list[Json]:
-        blocks = self.kept(message)
-        if blocks and _text(blocks) == message["content"]:  # else a hook has edited the reply
+        blocks = reasoning.of(message)
+        if blocks:
             return list(blocks)
         return [{"type": "text", "text": message["content"] if message["content"].strip() else EMPTY}]
 
@@ -42,7 +49,7 @@ class Anthropic(Wire):
                 case "content_block_start":
                     blocks[event["index"]] = event["content_block"]
                 case "content_block_delta":
-                    for field in event["delta"].keys() & {"text", "thinking", "signature"}:
+                    for field in event["delta"].keys() & {"text", "thinking", "signature", "partial_json"}:
                         pieces[event["index"], field].append(event["delta"][field])
                     yield event["delta"].get("text", "")
                 case "message_delta":  # its counts are totals so far
@@ -66,8 +73,14 @@ class Anthropic(Wire):
             usage.get(f"{name}_tokens") or 0 for name in ("input", "cache_read_input", "cache_creation_input", "output")
         )
         spent = count(fresh + cached + written, output, {"cached_tokens": cached, "cache_write_tokens": written})
+        if calls := [_call(block) for block in blocks if block["type"] == "tool_use"]:
+            return Reply(native.text_of(text, calls), spent, truncated)  # sent back, each would need a result
         carried = text.strip() and not truncated and any("thinking" in block["type"] for block in blocks)
-        return Reply(text, spent, truncated, self.keep(blocks) if carried else None)
+        return Reply(text, spent, truncated, blocks if carried else None)
+
+
+def _call(block: Json) -> native.Call:
+    return native.Call(block["name"], block.get("partial_json") or block["input"])
 
 
 def _text(blocks: list[Json]) -> str:

@@ -10,7 +10,7 @@ from invocant.models.base import Reply, Request
 from invocant.models.chat import Chat
 from invocant.models.failures import explain
 from invocant.models.transport import abandonable
-from invocant.models.wire import Json, deliver
+from invocant.models.wire import Json
 
 # Unless these are set, LiteLLM downloads its tables when it is imported.
 TABLES = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
@@ -26,17 +26,16 @@ class LiteLLM(Chat):
         except ImportError:
             raise UsageError(f"litellm/{model} needs LiteLLM: pip install 'invocant[litellm]'.") from None
         litellm.suppress_debug_info = True  # it would print to stdout
-        self.model, self._completion = model, litellm.completion
+        self.model = model
+        self.timeout = timeout
+        self._completion = litellm.completion
         self._who = self._origin = f"litellm/{model}"
         self._secrets = [api_key, *headers.values(), *(v for name, v in os.environ.items() if SECRET.search(name))]
-        given = {"api_base": base_url, "api_key": api_key, "extra_headers": dict(headers), "timeout": timeout}
+        given = {"api_base": base_url, "api_key": api_key, "extra_headers": dict(headers)}
         self._settings = {name: value for name, value in given.items() if value} | {"max_retries": 0}
 
-    def complete(self, request: Request) -> Reply:
-        return deliver(self._ask(request), request)
-
-    def _ask(self, request: Request) -> Generator[str, None, Reply]:
-        body = self.write(request)
+    def exchange(self, request: Request) -> Generator[str, None, Reply]:
+        body = self.write(request) | {"timeout": self.patience(request)}
         try:
             answer = abandonable(lambda: self._completion(**self._settings, **body), request.stop)
             if request.on_text:
@@ -48,8 +47,11 @@ class LiteLLM(Chat):
             secrets = [*self._secrets, *(str(value) for name, value in body.items() if SECRET.search(name))]
             status = getattr(error, "status_code", None)
             headers = getattr(error, "litellm_response_headers", None) or {}
-            failure = explain(self._who, str(error), status, headers, None, secrets)
-            if re.search("APIConnectionError|Timeout|MidStream|Connection error", f"{type(error)} {error}"):
+            fields = getattr(error, "body", None)  # the provider's own, which LiteLLM's message leaves out
+            said = (fields if isinstance(fields, dict) else {}) | {"message": str(error), "error": None}
+            failure = explain(self._who, said, status, headers, None, secrets)
+            lost = re.search("APIConnectionError|Timeout|MidStream|Connection error", f"{type(error)} {error}")
+            if lost and type(failure) is ModelError and status != 429:
                 failure = ModelError(str(failure), retry=True)  # LiteLLM made the status up
         request.stop.check()
         raise failure

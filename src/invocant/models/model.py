@@ -52,6 +52,12 @@ class Model(Option):
             self._provider, self._model, self._backend = "", self.name, name
         else:
             raise UsageError(f"Model takes a name or an object with complete(request), not {type(name).__name__}.")
+        if address := [key for key in params if re.fullmatch(ADDRESS, key)]:
+            raise UsageError(f"Model takes the server's address as base_url=, not {address[0]}=.")
+        headers = dict(headers or {})
+        if self._provider:
+            headers |= _mapping(params, "extra_headers")
+            params = _with_extra_body(params, self._provider)
         limits = {key: params[key] for key in providers.LIMIT_NAMES if params.get(key) is not None}
         for key, size in {**limits, "context_window": context_window}.items():
             if size is not None and (type(size) is not int or size < 1):
@@ -62,13 +68,12 @@ class Model(Option):
             raise UsageError("price must be Price(input=, output=), in dollars for a million tokens.")
         if taken := [key for key in RESERVED if key in params]:
             raise UsageError(f"Model does not take {taken[0]}=: Invocant decides that for each request.")
-        if address := [key for key in params if re.fullmatch(ADDRESS, key)]:
-            raise UsageError(f"Model takes the server's address as base_url=, not {address[0]}=.")
         self.params = params
         self.output_limit: int | None = min(limits.values(), default=None)
-        self._base_url, self._api_key, self._headers = base_url, api_key, dict(headers or {})
+        self._base_url, self._api_key, self._headers = base_url, api_key, headers
         self._window, self._price = context_window or (OLLAMA_WINDOW if self._provider == "ollama" else None), price
-        self._timeout = timeout or max(600, 3_600 * (self.output_limit or self._thinking) / TOKENS_AN_HOUR)
+        self._timeout_is_given = timeout is not None
+        self._timeout = timeout or max(600, self.seconds_to_write(self.output_limit or self._thinking))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -108,6 +113,10 @@ class Model(Option):
             room = min(room, max(1, window // 4))
         return max(room, self._thinking + room // 4)
 
+    def seconds_to_write(self, tokens: int) -> float:
+        """How long to wait, at least, for a reply of this length. It is 0 if the user has set the timeout."""
+        return 0 if self._timeout_is_given else 3_600 * tokens / TOKENS_AN_HOUR
+
     @property
     def _thinking(self) -> int:
         """The budget for thinking, as Anthropic or OpenRouter spells it. Both want an output limit above it."""
@@ -134,6 +143,26 @@ class Model(Option):
             return prices.FREE
         url = providers.address(self._provider, self._base_url)
         return prices.listed(seller, self._model, url, self.params, prompt_tokens, when)
+
+
+def _mapping(params: dict[str, Any], name: str) -> dict[str, Any]:
+    """Take out one of the keywords that the official SDKs read themselves."""
+    value = params.pop(name, None) or {}
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{name} must be a dict, not {type(value).__name__}.")
+    return dict(value)
+
+
+def _with_extra_body(params: dict[str, Any], provider: str) -> dict[str, Any]:
+    """As in the official SDKs, its fields join the body's own, and win."""
+    extra = _mapping(params, "extra_body")
+    if provider == "litellm":
+        # It does the merging. Only what Invocant has to check or lower is taken out.
+        ours = {name: extra.pop(name) for name in (*RESERVED, *providers.LIMIT_NAMES) if name in extra}
+        return params | ours | ({"extra_body": extra} if extra else {})
+    if "extra_query" in params:
+        raise UsageError("Model does not take extra_query=. Put the query in base_url=.")
+    return params | extra
 
 
 def default_model() -> Model:

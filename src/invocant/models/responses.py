@@ -2,7 +2,8 @@
 
 from collections.abc import Generator, Iterator
 
-from invocant.models.base import Reply, Request
+from invocant.models import caching, native, reasoning
+from invocant.models.base import BREAK, Reply, Request
 from invocant.models.wire import EMPTY, Json, Wire, count, parameters
 
 
@@ -16,13 +17,16 @@ class Responses(Wire):
         return reply
 
     def write(self, request: Request) -> Json:
+        marks = dict.fromkeys(caching.for_openai(request, self.model), caching.OPENAI)
         items = []
-        for message in request.messages:
-            output = self.kept(message)
+        for at, message in enumerate(request.messages):
+            output = reasoning.of(message)
             if output and _text(output) == message["content"]:  # else a hook has edited the reply
                 items += output
-            else:
-                items.append({"type": "message", "role": message["role"], "content": message["content"] or EMPTY})
+                continue
+            text = message["content"] or EMPTY
+            content = [{"type": "input_text", "text": text, **marks[at]}] if at in marks else text
+            items.append({"type": "message", "role": message["role"], "content": content})
         return {"model": self.model, "input": items, **parameters(request, "max_output_tokens")}
 
     def gather(self, events: Iterator[Json]) -> Generator[str, None, Json]:
@@ -39,7 +43,9 @@ class Responses(Wire):
         raise ValueError("the stream ended early")
 
     def read(self, answer: Json) -> Reply:
-        output, usage = answer["output"], answer.get("usage") or {}
+        # The API rejects an item that comes back twice.
+        output = [item for at, item in enumerate(answer["output"]) if item not in answer["output"][:at]]
+        usage = answer.get("usage") or {}
         if (answer.get("incomplete_details") or {}).get("reason") == "content_filter":
             raise self.refusal("its content filter stopped the reply")
         for part in (part for item in output if item["type"] == "message" for part in item["content"]):
@@ -49,12 +55,19 @@ class Responses(Wire):
         spent = count(
             usage.get("input_tokens") or 0, usage.get("output_tokens") or 0, usage.get("input_tokens_details")
         )
+        if calls := [_call(item) for item in output if item["type"] in ("function_call", "custom_tool_call")]:
+            return Reply(native.text_of(text, calls), spent, truncated)  # sent back, each would need a result
         # The API rejects a reasoning item that comes back without the message that followed it.
         carried = text and not truncated and any(item["type"] == "reasoning" or item.get("phase") for item in output)
-        return Reply(text, spent, truncated, self.keep(output) if carried else None)
+        return Reply(text, spent, truncated, output if carried else None)
+
+
+def _call(item: Json) -> native.Call:
+    return native.Call(item["name"], item.get("arguments") or item.get("input"))
 
 
 def _text(output: list[Json]) -> str:
-    messages = [item for item in output if item["type"] == "message"]
-    final = [item for item in messages if item.get("phase") != "commentary"] or messages
-    return "\n".join("".join(p["text"] for p in item["content"] if p["type"] == "output_text") for item in final)
+    """Each message once, whatever its phase: code can come as commentary, and a final answer can come twice."""
+    messages = (item["content"] for item in output if item["type"] == "message")
+    texts = ("".join(part["text"] for part in parts if part["type"] == "output_text") for parts in messages)
+    return BREAK.join(dict.fromkeys(filter(None, texts)))

@@ -6,10 +6,11 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
-from invocant.errors import ModelError
+from invocant.errors import ContextOverflow, ModelError
 from invocant.models.base import Reply, Request
-from invocant.models.failures import Unreachable
+from invocant.models.failures import ExtraRefused, Unreachable
 
 ATTEMPTS = 12  # about two minutes of outage
 FIRST_WAIT = 0.25
@@ -82,6 +83,18 @@ def _worth_waiting(error: ModelError) -> bool:
     return error.retry and (error.wait or 0) <= LONGEST_RETRY_AFTER
 
 
+def _mended(request: Request, error: ModelError) -> Request | None:
+    """The request without what the provider has refused, if that was Invocant's own choice."""
+    if isinstance(error, ExtraRefused) and error.extra not in request.refused:
+        return replace(request, refused=request.refused | {error.extra})
+    # Every provider has its own words for a limit above the model's, but they all speak of tokens.
+    too_long = isinstance(error, ContextOverflow) or (not error.retry and "tokens" in str(error).lower())
+    if too_long and request.grown_limit:
+        request.call.output_room.step_back()
+        return request
+    return None
+
+
 def with_retries(request: Request, attempt: Callable[[Request], Reply]) -> Reply:
     """Call `attempt` until it succeeds, fails for good or has been tried long enough."""
     endpoint = request.model.endpoint
@@ -91,6 +104,9 @@ def with_retries(request: Request, attempt: Callable[[Request], Reply]) -> Reply
         try:
             return gate.run(request, attempt)
         except ModelError as error:
+            if mended := _mended(request, error):
+                request = mended
+                continue
             failures += 1
             now = time.monotonic()
             # While others get through, a 429 is a queue and not an outage.

@@ -1,9 +1,12 @@
 """HTTP for many threads at once: pooled, bounded, and ended at once by a `Stop`."""
 
+import ipaddress
 import os
 import queue
 import resource
 import socket
+import ssl
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +25,19 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 5
 IDLE_CONNECTIONS = 64  # for each host
+
+if sys.platform == "darwin":
+    _KEEP_IDLE = socket.TCP_KEEPALIVE
+else:
+    _KEEP_IDLE = socket.TCP_KEEPIDLE
+# A model can think in silence for longer than a NAT or a load balancer keeps an idle connection.
+SOCKET_OPTIONS = [
+    *HTTPConnection.default_socket_options,
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, _KEEP_IDLE, 60),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 60),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 5),
+]
 
 # A wider fan-out queues here, so that the rest of the program can still open files.
 _sockets = threading.Semaphore(max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63 * 3 // 4))
@@ -53,7 +69,7 @@ class _Connection(HTTPConnection):
     _user: object = None
 
     def connect(self) -> None:
-        if _is_loopback(self.host) and not isinstance(self, HTTPSConnection):  # no look-up or handshake to wait for
+        if is_loopback(self.host) and not isinstance(self, HTTPSConnection):  # no look-up or handshake to wait for
             super().connect()
         else:
             abandonable(super().connect, _flight.get()[0])
@@ -98,12 +114,25 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
     ConnectionCls, QueueCls = _SecureConnection, _Idle
 
 
+def _trust() -> ssl.SSLContext:
+    """OpenSSL's own store is empty in some builds of Python, and on macOS it is never the keychain."""
+    paths = ssl.get_default_verify_paths()
+    chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    if chosen or (paths.cafile and sys.platform != "darwin"):
+        # Not truststore, which on Linux reads the same file again for each connection, under one lock.
+        context = urllib3.util.create_urllib3_context()
+        context.load_default_certs()
+        return context
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 @cache
 def _manager(proxy: str | None, secure: bool) -> urllib3.PoolManager:
-    settings: dict[str, Any] = {"maxsize": IDLE_CONNECTIONS, "num_pools": 32}
+    settings: dict[str, Any] = {"maxsize": IDLE_CONNECTIONS, "num_pools": 32, "socket_options": SOCKET_OPTIONS}
     if secure:  # loading certificates is too slow to repeat for each connection
-        settings["ssl_context"] = urllib3.util.create_urllib3_context()
-        settings["ssl_context"].load_default_certs()
+        settings["ssl_context"] = _trust()
     if proxy:
         url = urllib3.util.parse_url(proxy)
         login = urllib3.make_headers(proxy_basic_auth=url.auth and unquote(url.auth))
@@ -131,14 +160,18 @@ os.register_at_fork(after_in_child=_poster.cache_clear)
 os.register_at_fork(after_in_child=_manager.cache_clear)
 
 
-def _is_loopback(host: str) -> bool:
-    return host.strip("[]") in ("localhost", "::1") or (host.startswith("127.") and host.replace(".", "").isdigit())
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def proxy_for(url: urllib3.util.Url) -> str | None:
     """The proxy that the environment names for this URL. Loopback never uses one."""
     host = url.host or ""
-    if _is_loopback(host):
+    if is_loopback(host):
         return None
     from urllib.request import getproxies, proxy_bypass
 

@@ -6,6 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,9 +14,9 @@ import urllib3
 from urllib3.exceptions import HTTPError, ReadTimeoutError
 
 from invocant.errors import ModelError, UsageError
-from invocant.models import transport
-from invocant.models.base import Message, Reply, Request, Usage
-from invocant.models.failures import Unreachable, explain, printable
+from invocant.models import native, reasoning, transport
+from invocant.models.base import Extra, Reply, Request, Usage
+from invocant.models.failures import ExtraRefused, StrayCall, Unreachable, explain, printable
 from invocant.models.providers import LIMIT_NAMES
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ class Wire(ABC):
     """A back end over HTTP. `timeout` is seconds without progress, or None to wait for ever."""
 
     path: str
+    _refused: frozenset[Extra] = frozenset()  # what this server has turned down, and is not sent again
 
     def __init__(
         self,
@@ -74,22 +76,54 @@ class Wire(ABC):
     def read(self, answer: Json) -> Reply: ...
 
     def complete(self, request: Request) -> Reply:
+        messages = reasoning.sendable(request, self._origin, self.binds)
+        request = replace(request, messages=messages, refused=request.refused | self._refused)
+        try:
+            reply = deliver(self.exchange(request), request)
+        except StrayCall as error:
+            return Reply(native.text_of("", [native.parse(error.generation)]))
+        except ExtraRefused as error:
+            if self.holds(error.extra, request):
+                raise
+            raise ModelError(str(error), status=error.status) from None  # it was something of the user's
+        if request.refused:
+            self._refused |= request.refused - {Extra.REASONING}  # that concerns one conversation only
+        reply.carry = reasoning.sealed(reply, request, self._origin)
+        return reply
+
+    def binds(self, data: Any) -> bool:
+        """Whether this reasoning is Claude's. OpenRouter names its format, whatever the model is called."""
+        blocks = data.get("reasoning_details") if isinstance(data, dict) else data
+        blocks = blocks if isinstance(blocks, list) else []
+        formats = (block.get("format") for block in blocks if isinstance(block, dict))
+        return self.is_claude or any(str(name).startswith("anthropic") for name in formats)
+
+    @property
+    def is_claude(self) -> bool:
+        return "claude" in self.model.lower()
+
+    def holds(self, extra: Extra, request: Request) -> bool:
+        """Whether the request would be another without this."""
+        return self.write(request) != self.write(_without(extra, request))
+
+    def patience(self, request: Request) -> float | None:
+        return self.timeout and max(self.timeout, request.model.seconds_to_write(request.grown_limit))
+
+    def exchange(self, request: Request) -> Generator[str, None, Reply]:
+        """Send the request, yield the reply's text as it comes, and return the reply."""
         try:
             json.dumps(request.model.params, allow_nan=False)  # msgspec would send NaN as null
             body = _encode(self.write(request))
         except (TypeError, ValueError) as error:
             raise UsageError(f"A parameter of {request.model.name} cannot be sent as JSON: {error}.") from None
-        return deliver(self._exchange(body, request), request)
-
-    def _exchange(self, body: bytes, request: Request) -> Generator[str, None, Reply]:
+        timeout = self.patience(request)
         try:
-            with transport.post(
-                self._url.url, body, self._headers, self._proxy, self.timeout, request.stop
-            ) as response:
+            with transport.post(self._url.url, body, self._headers, self._proxy, timeout, request.stop) as response:
                 kind = response.headers.get("content-type", "")
                 if response.status == 200 and "event-stream" in kind:
-                    return self.read((yield from self.gather(self._events(response))))
-                text = b"".join(self._chunks(response, MAX_REPLY_BYTES, [time.monotonic()])).decode(errors="replace")
+                    return self.read((yield from self.gather(self._events(response, timeout))))
+                chunks = self._chunks(response, MAX_REPLY_BYTES, timeout, [time.monotonic()])
+                text = b"".join(chunks).decode(errors="replace")
             if response.status >= 300:
                 with suppress(ValueError):
                     text = json.loads(text)
@@ -117,28 +151,30 @@ class Wire(ABC):
         if self._reached():
             return ModelError(f"{self._who} was cut off ({cause}). Check the server and the network.", retry=True)
         remedy = "Check the base URL and that the server is running"
-        if "CERTIFICATE" in cause:
+        if "certificate" in cause.lower():
             remedy = "To trust a private authority, set SSL_CERT_FILE"
         return Unreachable(f"{self._who} cannot be reached ({cause}). {remedy}.", retry=True)
 
     def _reached(self) -> bool:
         return self._url.url in transport.reached
 
-    def _chunks(self, response: urllib3.BaseHTTPResponse, room: int, progress: list[float]) -> Iterator[bytes]:
+    def _chunks(
+        self, response: urllib3.BaseHTTPResponse, room: int, timeout: float | None, progress: list[float]
+    ) -> Iterator[bytes]:
         """The body as it comes. Keep-alive bytes are not progress: the reader notes when it last saw some."""
         while chunk := response.read1(1 << 16):
             room -= len(chunk)
             if room < 0:
                 raise ModelError(f"{self._who} sent a reply too large to be real. Set max_tokens=.")
-            if self.timeout and time.monotonic() - progress[0] > self.timeout:
+            if timeout and time.monotonic() - progress[0] > timeout:
                 raise TimeoutError
             yield chunk
 
-    def _events(self, response: urllib3.BaseHTTPResponse) -> Iterator[Json]:
+    def _events(self, response: urllib3.BaseHTTPResponse, timeout: float | None) -> Iterator[Json]:
         """Server-sent events. Leaving at the last one closes the connection, as llama.cpp does without notice."""
         progress = [time.monotonic()]
         data: list[bytes] = []
-        for line in lines(self._chunks(response, MAX_STREAM_BYTES, progress)):
+        for line in lines(self._chunks(response, MAX_STREAM_BYTES, timeout, progress)):
             if line.startswith(b"data:"):
                 data.append(line[5:])
             elif not line:
@@ -157,13 +193,10 @@ class Wire(ABC):
     def refusal(self, why: str) -> ModelError:
         return ModelError(f"{self._who} refused: {printable(why, self._secrets)}. Reword the task or change model.")
 
-    def keep(self, data: Any) -> Json:
-        """Mark reasoning as this model's: no other can read it."""
-        return {"origin": self._origin, "data": data}
 
-    def kept(self, message: Message) -> Any:
-        carry = message.get("carry")
-        return carry["data"] if isinstance(carry, dict) and carry.get("origin") == self._origin else None
+def _without(extra: Extra, request: Request) -> Request:
+    messages = list(map(reasoning.bare, request.messages)) if extra is Extra.REASONING else request.messages
+    return replace(request, messages=messages, refused=request.refused | {extra})
 
 
 def _encode(body: Json) -> bytes:
@@ -205,11 +238,13 @@ def whole(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def parameters(request: Request, limit_name: str) -> Json:
-    """The user's parameters, with the lower of their output limit and the budget's under `limit_name`."""
+def parameters(request: Request, limit_name: str, needs_limit: bool = False) -> Json:
+    """The user's parameters, with the output limit under `limit_name` if there is cause for one."""
     params = {name: value for name, value in request.model.params.items() if name not in LIMIT_NAMES}
     if limits := [limit for limit in (request.max_tokens, request.model.output_limit) if limit is not None]:
         params[limit_name] = min(limits)
+    elif needs_limit or request.grown_limit:
+        params[limit_name] = request.max_output
     if request.on_text:
         params["stream"] = True
     return params

@@ -109,7 +109,7 @@ def ask(task: Task, prompt: str, lane: Path, *options: Option) -> Work:
     except (CallFailed, ModelError) as error:
         done.note = f"The Worker did not finish: {prompts.line(str(error), 300)}"
         if isinstance(error, BudgetExceeded | ModelError):
-            done.error = type(error)(str(error))  # without its history, which cannot travel
+            done.error = error
     done.transcript = "\n".join(hook.turns)
     return done
 

@@ -1,7 +1,6 @@
 """The safe defaults of every server here, as ASGI middleware."""
 
 import base64
-import ipaddress
 import socket
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,18 +10,11 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from invocant.errors import UsageError
+from invocant.models.transport import is_loopback
 from invocant.serve.keys import Key, distinct
 from invocant.serve.refusal import Refusal
 
 MAX_BODY = 8 * 2**20
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return host.lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def listen(host: str, port: int, keys: Sequence[Key] = ()) -> socket.socket:

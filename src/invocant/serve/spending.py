@@ -57,7 +57,7 @@ class Allowance(Budget):
 
     def _take(self, request: Request, ticket: str) -> Usage | None:
         """What was set aside, or None if there may be room once the requests in flight have ended."""
-        most, now = self._most(request, request.max_tokens), time.time()
+        most, now = self._most(request, request.max_output), time.time()
         with self._store.amend(self._id) as meta:
             spent = Usage(*meta.get("usage", ()))
             flying = {name: since for name, since in meta.get("flying", {}).items() if now - since < PATIENCE}
@@ -75,11 +75,10 @@ class Allowance(Budget):
             meta.update(usage=list(astuple(spent + most)), flying=flying | {ticket: now})
         return most
 
-    def _most(self, request: Request, limit: int | None) -> Usage:
+    def _most(self, request: Request, output: int) -> Usage:
         if self._caps.keys() == {"calls"}:
             return Usage(calls=1)
         model, prompt = request.model, most_prompt_tokens(request)
-        output = min(limit or model.max_output(), model.max_output())
         if (usd := model.worst_cost(prompt, output)) is None and "usd" in self._caps:
             raise UsageError(f"No price is known for {model.name}, so a key's usd cannot be kept. Give it a price=.")
         return Usage(1, prompt, output_tokens=output, usd=usd or 0.0)

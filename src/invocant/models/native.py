@@ -1,0 +1,65 @@
+"""Native tool calls, which some models make although none is offered.
+
+Each becomes part of the reply's text, so that hooks, the journal and a resumed call all see the same reply.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from invocant.models.base import BREAK
+
+# The names under which models have learnt to run Python. In a call of any other, `code` may be a voucher's.
+RUNS_PYTHON = re.compile(
+    r"(\w+\.)?(run|exec|execute)?_?(i?python3?|repl|jupyter|code|cell)?_?(code|repl|interpreter|exec\w*|tool)?", re.I
+)
+CODE_FIELDS = ("code", "source", "script", "input")
+UNRUN = "[A native tool call, which did not run]"
+MAX_SHOWN = 4_000  # characters of such a call
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: Any  # an object, its JSON, or free text
+
+
+UNREADABLE = Call("", "")
+
+
+def parse(generation: str) -> Call:
+    """A call from the text that a provider could not make one of."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        call = json.loads(generation)
+        return Call(str(call["name"]), call["arguments"])
+    return Call("", generation)
+
+
+def text_of(said: str, calls: Iterable[Call]) -> str:
+    return BREAK.join(filter(None, [said, *map(_as_text, calls)]))
+
+
+def has_unrun_call(text: str) -> bool:
+    return any(part.startswith(UNRUN) for part in text.split(BREAK))
+
+
+def _as_text(call: Call) -> str:
+    if code := _code_in(call):
+        return f"```python\n{code}\n```"
+    arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+    return " ".join(filter(None, [UNRUN, call.name, arguments[:MAX_SHOWN]]))
+
+
+def _code_in(call: Call) -> str:
+    if not (call.name and RUNS_PYTHON.fullmatch(call.name)):
+        return ""
+    arguments = call.arguments
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    if isinstance(arguments, str):
+        return "" if arguments.lstrip().startswith("{") else arguments.strip("\n")  # broken JSON is not code
+    if not isinstance(arguments, dict) or not str(arguments.get("language", "python")).lower().startswith("py"):
+        return ""
+    return next((arguments[name] for name in CODE_FIELDS if isinstance(arguments.get(name), str)), "")
