@@ -74,7 +74,7 @@ def test_a_run_goes_on_from_its_checkpoint(old):
     assert os.listdir("granted") == []
 
 
-encoded_otherwise = pytest.mark.xfail(reason="a run's digest does not use version 1 of the codec", strict=True)
+encoded_otherwise = pytest.mark.xfail(reason="the table is not lent again, as version 1 of the codec would", strict=True)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ encoded_otherwise = pytest.mark.xfail(reason="a run's digest does not use versio
         ("pandas", 750),
         ("path", "tea,300\n"),
         pytest.param("arrow", [300, 450], marks=encoded_otherwise),
-        pytest.param("defaultdict", 300, marks=encoded_otherwise),
+        ("defaultdict", 300),
     ],
 )
 def test_a_run_is_recognised_by_its_inputs_and_can_still_use_them(old, kind, read):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from invocant.hooks.base import Held
-from invocant.repl.codec import Malformed, Untransferable
+from invocant.repl.codec import VERSION, Malformed, Untransferable
 from invocant.repl.errors import DeadReference
 from invocant.repl.returns import Mismatch
 from invocant.sandbox.values import Boundary
@@ -21,9 +21,12 @@ class Shown:
         if copy and not in_full:
             try:
                 self.value = boundary.decode(copy)
-                self._before = None if isinstance(self.value, str | bytes) else boundary.encode(self.value, "")
+                self._before = None if isinstance(self.value, str | bytes) else self._bytes(self.value)
             except REFUSED:
                 self.value = Held(text)
 
     def is_still(self, value: Any) -> bool:
-        return value is self.value and (self._before is None or self._boundary.encode(value, "") == self._before)
+        return value is self.value and (self._before is None or self._bytes(value) == self._before)
+
+    def _bytes(self, value: Any) -> bytes:
+        return self._boundary.encode(value, "", version=VERSION)

@@ -1,6 +1,7 @@
 """One use of a host object: through the hooks, with its intent on record before it happens."""
 
 import reprlib
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -13,11 +14,17 @@ from invocant.core.frame import Frame
 from invocant.core.settings import Within
 from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
-from invocant.hooks.base import ToolCall, wrap
+from invocant.hooks.base import ToolCall, overrides, wrap
 from invocant.options import entered
+from invocant.repl import operators
+from invocant.repl.channel import MAIN
+from invocant.repl.codec import Malformed
 from invocant.repl.errors import DeadReference, OutcomeUnknown
-from invocant.sandbox import tools
-from invocant.sandbox.values import Lent
+from invocant.sandbox import operations, threads, tools
+from invocant.sandbox.arguments import Arguments
+from invocant.sandbox.changes import Snapshot, can_change
+from invocant.sandbox.text import state
+from invocant.sandbox.values import Boundary, Lent
 from invocant.stop import Stop
 
 MAX_RETAINED = 2**28  # bytes of tool results that are kept in memory for replay
@@ -44,40 +51,43 @@ _brief = _Brief()
 vars(_brief).update(maxstring=2_000, maxlist=20, maxdict=20, maxtuple=20, maxlevel=3)
 
 
+@dataclass(slots=True)
+class _Use:
+    """A request from the sandbox, as far as it has been understood and carried out."""
+
+    frame: Frame
+    place: dict[str, Any]
+    inline: bool
+    name: str
+    op: str
+    lent: Lent = field(init=False)
+    function: Any = None
+    timeout: float | None = None
+    copies: tuple[Any, ...] = ()  # the arguments in the sandbox's order, as the hooks got them
+    changes: list[Any] = field(default_factory=list)  # that the tool made to those
+
+
 def use(
     frame: Frame, place: dict[str, Any], inline: bool, began: bool, id: str, op: str, attribute: str, data: bytes
 ) -> list[Any] | None:
     """The answer for the sandbox. `began` says that an earlier process started this call and never finished it."""
-    boundary, name = frame.tree.boundary, id.rpartition(" ")[2]
+    request = _Use(frame, place, inline, id.rpartition(" ")[2], op)
     result: Any = None
     error: Exception | None
     try:
-        lent = boundary.find(id)
-        name = f"{lent.name}.{attribute}" if attribute else lent.name
-        function = tools.bind(lent, op, attribute)
-        if began and not tools.is_repeatable(function, op):
-            raise OutcomeUnknown(f"outcome unknown: the host restarted while {name} ran; check before repeating it")
-        if op == "next":
-            if not lent.advanced and id in frame.tree.root.record.advanced:
-                raise DeadReference(f"{name} was partly used up before the host restarted, and its position is lost")
-            lent.advanced = True
-        aliases = boundary.aliases(lent, attribute, function)
-        args, kwargs = tools.arguments(boundary, function, data, aliases)  # a tool may call what it is given
+        tool_call = _prepare(request, began, id, attribute, data)
     except (*REFUSED, AttributeError, TypeError, OutcomeUnknown) as refusal:
         error = refusal
     else:
-        tool_call = ToolCall(name, args, kwargs, frame.call, op, frozenset(aliases), place["key"])
-        result, error = _through_hooks(frame, place, inline, lent, function, tool_call)
+        result, error = _through_hooks(request, tool_call)
         if error and frame.stop.error:
             return None
-    if not error:
-        try:
-            label = name + {"getattr": "", "call": "()"}.get(op, "[]")
-            body = boundary.encode(result, place["key"], name=label, source=lent)
-            status = "part" if tools.gives_part(lent, op) else "value"
-        except REFUSED as refusal:
-            error = TypeError(f"{name} ran, but its result cannot cross: {refusal}")
-    if error:
+    name = request.name
+    try:
+        status, body = _answer(request, result, error)
+    except REFUSED as refusal:
+        what = "its result, or what it did to its arguments," if request.changes else "its result"
+        error = TypeError(f"{name} ran, but {what} cannot cross: {refusal}")
         status, body = "error", tools.describe_error(error)
     if unknown := isinstance(error, OutcomeUnknown):
         frame.journal.append("notice", frame.listener, text=prompt.note("unknown", name=name))
@@ -94,24 +104,97 @@ def use(
     return [status, body]
 
 
-def _through_hooks(
-    frame: Frame, place: dict[str, Any], inline: bool, lent: Lent, function: Any, tool_call: ToolCall
-) -> tuple[Any, Exception | None]:
+def _prepare(request: _Use, began: bool, id: str, attribute: str, data: bytes) -> ToolCall:
+    """Find the subject and check the arguments, or refuse."""
+    frame, boundary = request.frame, request.frame.tree.boundary
+    if request.op.startswith(operators.CALL_WITHIN):
+        request.op, request.timeout = "call", _seconds(request.op.removeprefix(operators.CALL_WITHIN))
+    aliases: set[str] = set()  # also of the arguments, since a tool may call what it is given
+    record = Arguments(boundary, data, None, aliases) if id == operators.RECORD else None
+    lent = request.lent = _copied_record(boundary, record.args) if record else boundary.find(id)
+    name = request.name = f"{lent.name}.{attribute}" if attribute else lent.name
+    function = request.function = tools.bind(lent, request.op, attribute)
+    arguments = record or Arguments(boundary, data, function if request.op == "call" else None, aliases)
+    if request.op == "call" and attribute and operations.is_view(lent.value, attribute):
+        request.op = "view"
+    if began and not tools.is_repeatable(function, request.op):
+        raise OutcomeUnknown(f"outcome unknown: the host restarted while {name} ran; check before repeating it")
+    if request.op == "next":
+        if not lent.advanced and id in frame.tree.root.record.advanced:
+            raise DeadReference(f"{name} was partly used up before the host restarted, and its position is lost")
+        lent.advanced = True
+    aliases |= boundary.aliases(lent, attribute, function)
+    if request.op in operators.TEXT:
+        aliases |= {f"{owner}.{shown}" for owner in lent.aliases for shown, _ in state(lent.value)}
+    arguments.coerce(name)
+    request.copies = (*arguments.args, *arguments.kwargs.values())
+    args = arguments.args[1:] if record else arguments.args
+    return ToolCall(name, args, arguments.kwargs, frame.call, request.op, frozenset(aliases), request.place["key"])
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise Malformed("not a time limit") from None
+
+
+def _copied_record(boundary: Boundary, args: tuple[Any, ...]) -> Lent:
+    """The first argument, as the subject of an operation that its class has code for."""
+    if not args or type(args[0]) not in boundary.classes.values() or boundary.is_lent(args[0]):
+        raise Malformed("not a record")
+    name = type(args[0]).__name__
+    return Lent(operators.RECORD, args[0], name, frozenset([name]), list(operations.DUMPS))
+
+
+def _answer(request: _Use, result: Any, error: Exception | None) -> tuple[str, bytes]:
+    """The status and the body that `repl.tools.Tools.unwrap` reads."""
+    boundary, key, op = request.frame.tree.boundary, request.place["key"], request.op
+    changes = [boundary.encode(request.changes, f"{key}!", source=request.lent)] if request.changes else []
+    if error:
+        return "error", tools.describe_error(error, *changes)
+    if result is NotImplemented and op in operators.WITH_OPERAND:
+        return "declined", b""
+    position = next((at for at, copy in enumerate(request.copies) if copy is result), None) if changes else None
+    if position is not None and can_change([result]):
+        status, body = "argument", boundary.encode(position, key)
+    else:
+        label = request.name + {"getattr": "", "call": "()", "view": "()"}.get(op, "[]")
+        status = "part" if tools.gives_part(request.lent, op) else "value"
+        body = boundary.encode(result, key, name=label, source=request.lent)
+    return ("changed", boundary.encode((status, body, *changes), key)) if changes else (status, body)
+
+
+def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception | None]:
     """The result, or the error that is model code's to handle. Any other error is raised."""
     raised: list[Exception] = []
-    tree, op = frame.tree, tool_call.op
+    frame, place, lent, function, op = request.frame, request.place, request.lent, request.function, request.op
+    tree = frame.tree
     within = Within(frame.call, frame.settings, frame.journal, tree.boundary, place["key"], frame.stop)
+    # What is assigned is meant to be kept, and changed later.
+    watched = op not in ("setattr", "view") and can_change(request.copies)
+    snapshot = Snapshot(tree.boundary, request.copies) if watched else None
+    hooked = any(overrides(hook, "call") for hook in frame.call.hooks) if snapshot else False
+    edited = False  # a hook has changed the arguments, perhaps to add what model code must not see
 
     def perform(final: ToolCall) -> Any:
+        nonlocal snapshot, edited
         frame.stop.check()
+        given = (*final.args, *final.kwargs.values())
+        if snapshot and hooked and (snapshot.changes() or not _are_last_of(given, request.copies)):
+            snapshot, edited = Snapshot(tree.boundary, given), True
         shown = _arguments(final) if frame.journal.writer else ""
-        frame.write("tool", **place, name=final.name, op=op, object=lent.id, inline=inline, arguments=shown)
-        if not tools.is_repeatable(function, op):
+        frame.write("tool", **place, name=final.name, op=op, object=lent.id, inline=request.inline, arguments=shown)
+        if not tools.is_repeatable(function, op) and not tools.reads_collection(lent, op):
             frame.journal.commit(sync=True)
+        threads.guard_engines(Within)
         token = entered.set((within,))
         try:
-            return tools.wait_for(function(*final.args, **final.kwargs), frame.settings.loop, frame.stop)
+            result = function(*final.args, **final.kwargs)
+            return tools.wait_for(result, frame.settings.loop, frame.stop, request.timeout)
         except Exception as error:
+            if threads.is_wrong_thread(error):
+                raise _wrong_thread(request) from error
             if not isinstance(error, InvocantError) or isinstance(error, CallFailed | UsageError):
                 raised.append(error)
             raise
@@ -121,17 +204,45 @@ def _through_hooks(
     block = frame.id, place["step"], lent.id
     if op == "exit":
         tree.entered.pop(block, None)
+    result, failure = None, None
     try:
         result = wrap(frame.call.hooks, "call", perform)(tool_call)
     except Exception as error:
         if not (error in raised or isinstance(error, Reject) or error is frame.stop.error):
             raise
-        return None, error
+        failure = error
     finally:
         raised.clear()
-    if op == "enter":
+    if op == "enter" and not failure:
         tree.entered[block] = partial(_leave, frame, lent)
-    return result, None
+    try:
+        return result, _note_changes(request, snapshot, edited) or failure
+    finally:
+        del failure  # its traceback leads back here
+
+
+def _are_last_of(given: tuple[Any, ...], copies: tuple[Any, ...]) -> bool:
+    """Whether the tool gets the copies in their places. A copied record that is the subject comes before them."""
+    mutable = [[id(value) for value in values if can_change([value])] for values in (given, copies)]
+    return mutable[0] in (mutable[1], mutable[1][1:])
+
+
+def _note_changes(request: _Use, snapshot: Snapshot | None, edited: bool) -> Exception | None:
+    try:
+        changes = snapshot.changes() if snapshot else []
+    except REFUSED as refusal:
+        return TypeError(f"{request.name} ran, but what it did to its arguments cannot cross: {refusal}")
+    if changes and edited:
+        return TypeError(f"{request.name} ran and changed an argument, but a hook gave it a copy: yours is as before")
+    request.changes = changes
+    return None
+
+
+def _wrong_thread(request: _Use) -> Exception:
+    """Model code can stop using threads. Otherwise only the caller can mend it."""
+    if request.inline and request.frame.lane == MAIN:
+        return UsageError(f"{request.name} {threads.FOR_CALLER}")
+    return Reject(f"{request.name} {threads.FOR_MODEL}")
 
 
 def _leave(frame: Frame, lent: Lent) -> None:

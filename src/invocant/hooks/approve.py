@@ -12,7 +12,9 @@ from invocant.errors import Reject, UsageError
 from invocant.hooks.base import Call, Hook, ToolCall
 from invocant.hooks.progress import paused
 from invocant.repl.codec import Untransferable
-from invocant.sandbox.tools import READS, wait_for
+from invocant.repl.operators import TEXT
+from invocant.sandbox.operations import READS
+from invocant.sandbox.tools import wait_for
 from invocant.sandbox.values import Boundary
 from invocant.stop import Stop
 
@@ -117,6 +119,9 @@ class Approve(Hook):
 
     def _covers(self, tool_call: ToolCall) -> bool:
         named = self.names & tool_call.aliases
-        if tool_call.op == "getattr":  # only if the attribute itself was named
+        if tool_call.op in TEXT:  # it may show an attribute that was named
+            attributes = {alias for alias in tool_call.aliases if "." in alias}
+            return bool(self.names & {*attributes, *(alias.rpartition(".")[2] for alias in attributes)})
+        if tool_call.op in ("getattr", "view"):  # only if the attribute itself was named
             return tool_call.name.rpartition(".")[2] in {name.rpartition(".")[2] for name in named}
         return tool_call.op not in {*READS, "next", "exit"} and bool(named or not self.names)

@@ -10,10 +10,12 @@ import zlib
 from types import CodeType
 from typing import Any
 
+from invocant.repl import rewrites
+
 PREFIX = "<cell-"
 _MAX_MESSAGE = 10_000
 # What models use without importing it. Each name has one usual meaning, which `datetime` has not.
-_MODULES = ("collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
+_MODULES = ("asyncio", "collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
 _IMPORTS = {name: f"import {name}" for name in _MODULES}
 _IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "defaultdict")}
 _IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "Path": "from pathlib import Path"}
@@ -95,9 +97,7 @@ def build(source: str) -> tuple[CodeType, set[str]]:
     """The cell's code and the names that it binds. Running the code gives `(status, value)` or None."""
     filename = remember(source)
     tree = ast.parse(source, filename)
-    for node in ast.walk(tree) if "await" in source else ():
-        if isinstance(node, ast.Await):
-            node.value = _call("__awaitable__", node.value)
+    rewrites.for_references(tree, source)
     body: list[Any] = tree.body
     lazy = any(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in body)
     echoes = bool(body) and isinstance(body[-1], ast.Expr)
@@ -126,7 +126,10 @@ def explain(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and str(error.filename).startswith(PREFIX):
         source = linecache.getline(str(error.filename), error.lineno or 0).strip()[:200]
         return f"line {error.lineno}: {source}\n{type(error).__name__}: {error.msg}"
-    return "\n".join([*lines, f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")])
+    from invocant.repl.advice import advice  # it imports this module
+
+    message = message_of(error)
+    return "\n".join([*lines, f"{type(error).__name__}: {message}".removesuffix(": "), *advice(error, message)])
 
 
 def message_of(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import sys
+from collections.abc import Container
 from typing import Any
 
 from invocant.repl.history import Entry, History
@@ -11,6 +12,10 @@ from invocant.repl.history import Entry, History
 def is_model(kind: type) -> bool:
     pydantic = sys.modules.get("pydantic.main")
     return pydantic is not None and issubclass(kind, pydantic.BaseModel)
+
+
+def is_root_model(kind: type) -> bool:
+    return bool(getattr(kind, "__pydantic_root_model__", False))
 
 
 def field_names(kind: type) -> list[str] | None:
@@ -29,6 +34,23 @@ def contents(value: Any) -> Any:
     fields = {name: getattr(value, name, UNSET) for name in field_names(type(value)) or ()}
     fields |= getattr(value, "__pydantic_extra__", None) or {}
     return {name: field for name, field in fields.items() if field is not UNSET}
+
+
+UNGIVEN = "__ungiven__"  # where a model's stand-in keeps the names of the fields that were not set
+
+
+def ungiven(value: Any) -> list[list[str]]:
+    """The end of a record's payload: a model's fields that only have their default, if it has any."""
+    if is_model(type(value)):
+        names = [name for name in type(value).model_fields if name not in value.model_fields_set]
+    else:
+        names = list(getattr(value, "__dict__", {}).get(UNGIVEN, ()))
+    return [names] if names else []
+
+
+def mark_given(record: Any, names: Container[str]) -> None:
+    if UNGIVEN in vars(record):
+        vars(record)[UNGIVEN] = [name for name in vars(record)[UNGIVEN] if name not in names]
 
 
 class _Unset(enum.Enum):

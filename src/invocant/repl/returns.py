@@ -6,6 +6,7 @@ import re
 import reprlib
 import sys
 import threading
+import types
 import typing
 from collections import abc
 from contextvars import ContextVar
@@ -19,7 +20,7 @@ from invocant.repl import typetext
 from invocant.repl.codec.checks import MAX_OBJECTS
 from invocant.repl.typetext import named_types
 
-__all__ = ["Mismatch", "coerce", "describe", "is_type", "named_types"]
+__all__ = ["Mismatch", "coerce", "describe", "is_scalar", "is_type", "named_types"]
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _PLAIN = (*_SCALARS, None, Any, object, list, tuple, dict, set, frozenset)
@@ -39,6 +40,10 @@ def is_type(obj: object) -> bool:
     return isinstance(obj, type) or special or typing.get_origin(obj) is not None
 
 
+def is_scalar(kind: Any) -> bool:
+    return type(kind) is type and kind in _SCALARS
+
+
 def describe(kind: Any) -> str:
     """The type as one would write it, then the definitions that it uses. TypeError if it cannot be checked."""
     if not all((typing.get_origin(part) or part) in _PLAIN for part in typetext.walk(kind)):
@@ -50,6 +55,8 @@ def coerce(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
     """`value` as a `kind`, checked in full, except for the records whose ids are in `checked`."""
     if _already_is(kind, value):
         return value
+    if kind is float and type(value) is int and abs(value) < 2**53:
+        return float(value)
     validator = _validator(kind)
     token = _lister.set(_lister.get(_Lister(checked)))
     try:
@@ -65,10 +72,19 @@ def _already_is(kind: Any, value: Any) -> bool:
     if kind is Any or kind is object or (kind is None and value is None):
         return True
     origin, args = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return type(value) in _SCALARS and type(value) in args and all(map(is_scalar, args))
     if type(value) is not origin or origin not in (*_SCALARS, list, dict):
         return False
     parts = (value, value.values()) if origin is dict else (value,)
     return all(arg in _SCALARS and {arg}.issuperset(map(type, part)) for arg, part in zip(args, parts, strict=False))
+
+
+class _Discreet(reprlib.Repr):
+    """The host's own objects are among those that need no check, and their repr may hold a secret."""
+
+    def repr1(self, value: Any, level: int) -> str:
+        return f"<{type(value).__name__}>" if id(value) in _lister.get().checked else super().repr1(value, level)
 
 
 def _problems(error: BaseException) -> str:
@@ -81,7 +97,7 @@ def _problems(error: BaseException) -> str:
         steps = [step for step in problem["loc"][1:] if "[" not in str(step)]  # Without pydantic's union labels.
         place = "value" + "".join(f"[{step!r:.40}]" for step in steps[:8])
         try:
-            got = "" if problem["type"] == "missing" else f" (got {reprlib.repr(problem['input']):.80})"
+            got = "" if problem["type"] == "missing" else f" (got {_Discreet().repr(problem['input']):.80})"
         except ValueError:  # An int too long to print.
             got = ""
         lines.append(f"{place}: {problem['msg']:.160}{got}")
@@ -181,6 +197,8 @@ def _scalar(form: str, no_bool: bool, value: Any) -> Any:
 def _record(kind: type, value: Any, validate: Any) -> Any:
     if isinstance(value, kind) and id(value) in _lister.get().checked:
         return value  # A validator that changes values must not run twice.
+    if isinstance(value, kind) and "_traits" in vars(type(value)):
+        return value  # A reference to a host's instance.
     is_generic = getattr(kind, "__pydantic_generic_metadata__", {}).get("origin")
     if type(value) is not kind and isinstance(value, kind) and not is_generic:
         return coerce(type(value), value)  # As its base it would lose fields.

@@ -1,9 +1,8 @@
 """The sandbox's side of each use of a host object."""
 
-from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
-from invocant.repl import codec, errors, references
+from invocant.repl import changes, codec, errors, proxies, references, scheduling
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
@@ -16,20 +15,39 @@ class Tools:
 
     def builtins(self) -> dict[str, Any]:
         """The names that compiled cells rely on."""
-        return {"__awaitable__": _awaitable}
+        return {
+            "__awaitable__": scheduling.awaitable,
+            "__later__": scheduling.later,
+            "__scheduler__": scheduling.scheduler,
+            "__printable__": proxies.printable,
+            "__json__": proxies.json_writer,
+        }
 
     def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = codec.encode((args, kwargs), references.refer)
         status, body = self._kernel.ask_for_cell("use", reference, op, name, arguments)
-        return self.unwrap(status, body)
+        return self.unwrap(status, body, (*args, *kwargs.values()))
 
-    def unwrap(self, status: str, body: bytes) -> Any:
+    def unwrap(self, status: str, body: bytes, arguments: tuple[Any, ...] = ()) -> Any:
+        if status == "declined":
+            return NotImplemented
         value = codec.decode(body, self._kernel.resolve)
+        if status == "changed":
+            status, body, changed = value
+            self._apply(arguments, changed)
+            return self.unwrap(status, body, arguments)
         if status == "error":
-            raise errors.rebuild(self._kernel.builtins, *value)
+            for changed in value[4:]:
+                self._apply(arguments, changed)
+            raise errors.rebuild(self._kernel.builtins, *value[:4])
+        if status == "argument":
+            return arguments[value]
         return references.read_only(value, self._watched) if status == "part" else value
 
-    def describe(self, reference: references.Reference, full: bool = False) -> str:
+    def _apply(self, arguments: tuple[Any, ...], changed: bytes) -> None:
+        changes.apply(arguments, codec.decode(changed, self._kernel.resolve))
+
+    def describe(self, reference: proxies.Proxy, full: bool = False) -> str:
         return str(self._kernel.ask("describe", reference._id, vars(reference).get("_method", ""), full)[0])
 
     def check_copies(self) -> None:
@@ -37,8 +55,3 @@ class Tools:
         watched, self._watched = self._watched, []
         if any(codec.encode(part, references.refer) != before for part, before in watched):
             raise TypeError(references.LOST_WRITE)
-
-
-async def _awaitable(value: Any) -> Any:
-    """Every `await` goes through this, since host tools have been awaited already."""
-    return await value if isinstance(value, Awaitable) else value

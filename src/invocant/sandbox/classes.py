@@ -1,13 +1,16 @@
 """The host's record classes: which of them are copied, and what their stand-ins are made from."""
 
+import dataclasses
 import enum
+import inspect
 from typing import Any
 
-from invocant.repl import records
+from invocant.repl import operators, records
+from invocant.repl.standins import Behaviour
 
 
 def outline(kind: Any) -> tuple[str, str, str, list[Any], list[str]]:
-    """What `repl.references.stand_in` builds a class from."""
+    """What `repl.standins.stand_in` builds a class from."""
     fields: list[Any]
     hidden: list[str] = []  # from its repr, and so from previews
     if issubclass(kind, enum.Enum):
@@ -22,6 +25,30 @@ def outline(kind: Any) -> tuple[str, str, str, list[Any], list[str]]:
         )
         fields = [(name, defaults[name]) if name in defaults else (name,) for name in records.field_names(kind) or ()]
     return path_of(kind), kind.__name__, form, fields, hidden
+
+
+def behaviour(kind: Any) -> Behaviour:
+    options = getattr(kind, "__dataclass_params__", None)
+    forwarded = [op for op in (*operators.ALL, "hash") if op not in ("enter", "exit") and _is_written(kind, op)]
+    if not options:
+        return Behaviour(lineage(kind), forwarded, [], [], records.is_model(kind))
+    compared = [field.name for field in dataclasses.fields(kind) if field.compare]
+    candidates = ("eq", "lt", "le", "gt", "ge", "hash")
+    generated = [op for op in candidates if op not in forwarded and inspect.isfunction(getattr(kind, f"__{op}__"))]
+    return Behaviour(lineage(kind), forwarded, generated, None if kind.__eq__ is object.__eq__ else compared, False)
+
+
+def _is_written(kind: type, op: str) -> bool:
+    """Whether the class's author wrote this special method, and not the library that makes such classes."""
+    name = f"__{op}__"
+    method: Any = next((inspect.unwrap(vars(base)[name]) for base in kind.__mro__ if name in vars(base)), None)
+    if not inspect.isfunction(method) or method.__code__.co_qualname.startswith("__create_fn__"):
+        return False
+    return str(method.__module__).partition(".")[0] not in ("collections", "dataclasses", "enum", "pydantic", "typing")
+
+
+def lineage(kind: type) -> list[str]:
+    return [path_of(base) for base in kind.__mro__ if base is not object]
 
 
 def path_of(kind: type) -> str:
@@ -56,6 +83,13 @@ def assemble(kind: Any, fields: dict[str, Any]) -> Any:
     for name, value in fields.items():
         object.__setattr__(record, name, value)
     return record
+
+
+def mark_ungiven(record: Any, ungiven: list[Any]) -> None:
+    """`ungiven` is from `records.ungiven`, in the sandbox."""
+    match ungiven:
+        case [list(names)] if records.is_model(type(record)):
+            record.model_fields_set.difference_update(name for name in names if isinstance(name, str))
 
 
 def _is_frozen(kind: Any) -> bool:

@@ -1,29 +1,23 @@
-"""What model code can do with a host object."""
+"""Running a tool: what it binds to, awaiting it, and its errors."""
 
-import builtins
 import functools
 import inspect
-import operator
 import os
 import threading
-import types
-import typing
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from invocant.repl import codec, returns
-from invocant.sandbox.values import Boundary, Lent, is_public
+from invocant.sandbox.arguments import classes_used as classes_used
+from invocant.sandbox.operations import OPERATIONS, READS
+from invocant.sandbox.values import Lent, is_public
 from invocant.stop import Stop
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 F = TypeVar("F", bound=Callable[..., Any])
-READS = {"getattr", "len", "bool", "contains", "getitem", "iter"}
-_hints: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
 def repeatable(function: F) -> F:
@@ -36,45 +30,10 @@ def is_repeatable(function: Any, op: str) -> bool:
     return op in READS or (op == "call" and getattr(function, "__invocant_repeatable__", False) is True)
 
 
-def _enter(target: Any) -> Any:
-    return _special(target, "enter")()
-
-
-def _exit(target: Any, name: Any = None, message: Any = "") -> Any:
-    if name is None:
-        return _special(target, "exit")(None, None, None)
-    kind = getattr(builtins, str(name), None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)) or issubclass(kind, UnicodeError | ExceptionGroup):
-        kind = RuntimeError
-    return _special(target, "exit")(kind, kind(message), None)
-
-
-def _special(target: Any, name: str) -> Any:
-    """`__name__`, or its async twin."""
-    for method in (f"__{name}__", f"__a{name}__"):
-        if hasattr(type(target), method):
-            return getattr(target, method)
-    raise TypeError(f"a {type(target).__name__} object has no __{name}__")
-
-
 def _set(target: Any, name: str, value: Any) -> None:
     if callable(getattr(target, name)):
         raise AttributeError(f"{name} is a method and cannot be replaced")
     setattr(target, name, value)
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "len": len,
-    "bool": bool,
-    "contains": operator.contains,
-    "getitem": operator.getitem,
-    "setitem": operator.setitem,
-    "delitem": operator.delitem,
-    "iter": lambda target: aiter(target) if hasattr(type(target), "__aiter__") else iter(target),
-    "next": lambda target: _special(target, "next")(),
-    "enter": _enter,
-    "exit": _exit,
-}
 
 
 def bind(lent: Lent, op: str, name: str) -> Callable[..., Any]:
@@ -95,50 +54,17 @@ def gives_part(lent: Lent, op: str) -> bool:
     return op in ("getattr", "getitem") or (op == "next" and type(lent.value).__name__.endswith("iterator"))
 
 
-def record_hints(function: Any) -> dict[str, Any]:
-    """The annotations that mention a dataclass, model or enum."""
-    function = getattr(function, "__func__", function)
-    if not isinstance(function, types.FunctionType):
-        return {}
-    if (hints := _hints.get(function)) is None:
-        hints = {}
-        with suppress(NameError, TypeError, AttributeError, SyntaxError):  # they need not resolve
-            found = typing.get_type_hints(function, include_extras=True)
-            hints = {name: hint for name, hint in found.items() if returns.named_types(hint)}
-        _hints[function] = hints
-    return hints
+def reads_collection(lent: Lent, op: str) -> bool:
+    """Whether this only steps through a built-in collection."""
+    kind = type(lent.value)
+    return (
+        op == "next"
+        and kind.__module__ == "builtins"
+        and kind.__name__.startswith(("list_", "tuple_", "dict_", "set_"))
+    )
 
 
-def classes_used(lent: Lent) -> Iterator[type]:
-    functions = [lent.value, *(inspect.getattr_static(lent.value, name, None) for name in lent.methods)]
-    for hints in map(record_hints, functions):
-        for hint in hints.values():
-            yield from returns.named_types(hint)
-
-
-def arguments(
-    boundary: Boundary, function: Any, data: bytes, names: set[str]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Decode a call's arguments, rebuilding records as the types that the tool declares."""
-    hints = record_hints(function)
-    checked: dict[int, Any] = {}
-    match boundary.decode(data, Any if hints else None, checked=checked, names=names):
-        case tuple(args), dict(kwargs) if all(isinstance(name, str) for name in kwargs):
-            if not hints:
-                return args, kwargs
-        case _:
-            raise codec.Malformed("not the arguments of a call")
-    parameters = inspect.signature(function).parameters.values()
-    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-    def check(name: str | None, value: Any) -> Any:
-        return returns.coerce(hints[name], value, checked) if name in hints and name != "return" else value
-
-    order = iter(positional)
-    return tuple(check(next(order, None), value) for value in args), {n: check(n, v) for n, v in kwargs.items()}
-
-
-def describe_error(error: BaseException) -> bytes:
+def describe_error(error: BaseException, *more: bytes) -> bytes:
     """What `repl.errors.rebuild` needs. No traceback or cause travels, and no text beyond the message."""
     if isinstance(error, StopAsyncIteration):
         error = StopIteration()
@@ -161,14 +87,14 @@ def describe_error(error: BaseException) -> bytes:
         if name[0] != "_"
         and (type(value) in (int, float, bool, type(None)) or (type(value) is str and value in message))
     }
-    return codec.encode((lineage, message, error.args if plain else (message,), attributes), repr)
+    return codec.encode((lineage, message, error.args if plain else (message,), attributes, *more), repr)
 
 
 _loops: dict[int, "AbstractEventLoop"] = {}  # by process
 _starting = threading.Lock()
 
 
-def wait_for(result: Any, loop: "AbstractEventLoop | None", stop: Stop) -> Any:
+def wait_for(result: Any, loop: "AbstractEventLoop | None", stop: Stop, timeout: float | None = None) -> Any:
     """Await `result` if it needs that: on the caller's loop if it is free, or else on one that all calls share."""
     if not inspect.isawaitable(result):
         return result
@@ -180,7 +106,7 @@ def wait_for(result: Any, loop: "AbstractEventLoop | None", stop: Stop) -> Any:
             threading.Thread(target=loop.run_forever, name="invocant-async-tools", daemon=True).start()
 
     async def wait(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
+        return await (awaitable if timeout is None else asyncio.wait_for(awaitable, timeout))
 
     future = asyncio.run_coroutine_threadsafe(wait(result), loop)
     try:

@@ -8,18 +8,18 @@ import inspect
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from invocant.options import Option
-from invocant.repl import codec, records, returns
+from invocant.repl import codec, operators, records, returns, sharing
 from invocant.repl.codec import Malformed, Untransferable
 from invocant.repl.errors import DeadReference
 from invocant.repl.history import Entry, History
 from invocant.repl.preview import methods
-from invocant.sandbox import classes
+from invocant.sandbox import classes, losses, traits
 
 _INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.CellType)
 _FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
@@ -34,6 +34,7 @@ class Lent:
     name: str
     aliases: frozenset[str]
     methods: list[str]
+    traits: tuple[Any, ...] = ()  # the end of its payload
     advanced: bool = False  # `next` has been called on it
 
     @property
@@ -65,6 +66,8 @@ def is_public(owner: Any, name: str) -> bool:
         inherited = name in vars(sys.modules["pydantic.main"].BaseModel)
         if inherited and name not in ("model_dump", "model_dump_json", "model_copy"):
             return False
+    if name in operators.ROW_ATTRIBUTES:
+        return isinstance(owner, Sequence) and hasattr(owner, "_fields")
     return not name.startswith("_") and name != "get_secret_value"
 
 
@@ -83,6 +86,8 @@ class Boundary:
         self._sent: set[bytes] = set()  # digests of records with validators, as the host had them
         self._by_identity: dict[Any, Lent] = {}
         self._specs: dict[type, bytes | None] = {}
+        self._full_specs: dict[bytes, bytes] = {}  # by spec: with the class's behaviour
+        self._describe = traits.Describer()
 
     def encode(
         self,
@@ -92,9 +97,11 @@ class Boundary:
         name: str = "",
         source: Lent | None = None,
         on_path: Callable[[Path], Path] | None = None,
+        version: int | None = None,
     ) -> bytes:
         """References are numbered within `origin`, so an input gets the same ones after a restart.
-        With no `origin` they are all alike, and the result is only good for comparing.
+        With no `origin` they are all alike, and the result is only good for comparing. Stored runs are known by
+        those bytes, so they are in version 1 of the format wherever that has a form for the value.
 
         `source` is the object that the value came from. Only an input, which has none, may be a module or a class.
         """
@@ -102,13 +109,17 @@ class Boundary:
 
         def refer(item: Any) -> Any:
             kind = type(item)
+            if kind is sharing.Shared:
+                return "shared", item.value, item.links
             if isinstance(item, History | Entry):
                 return records.pack_history(item)
             if spec := self._copied(kind):
                 fields = records.contents(item)
                 if origin and classes.has_validators(kind):
                     self._sent.add(self._digest(spec, fields))
-                return "record", spec, fields
+                if not origin:
+                    return "record", spec, fields
+                return "record", self._in_full(spec), fields, *records.ungiven(item)
             if isinstance(item, _INTERNALS) or (source and isinstance(item, type | types.ModuleType)):
                 raise Untransferable(f"a {kind.__name__} object is not available to model code")
             if isinstance(item, Option):
@@ -116,16 +127,20 @@ class Boundary:
             if isinstance(item, types.ModuleType):
                 return "module", item.__name__, getattr(item, "__file__", None)
             if isinstance(item, type) and (spec := self._copied(item)):
-                return "class", spec
+                return "class", self._in_full(spec) if origin else spec
             if not isinstance(item, type) and (base := _powerful_base(kind)):
                 plain = {"pandas": "DataFrame", "pathlib": "Path"}.get(base.__module__.partition(".")[0], "ndarray")
                 raise Untransferable(f"a {kind.__name__} cannot be copied; give a plain {plain} or other data")
             if not origin:
                 return "ref", records.contents(item) if classes.is_value(kind) else None
             lent = self._lend(item, f"{origin}#{next(numbers)}", name if item is value else "", source)
-            return "ref", lent.id, callable(item), lent.methods
+            return "ref", lent.id, callable(item), lent.methods, *lent.traits
 
-        return codec.encode(value, refer, on_path=on_path)
+        if not origin and version is None:
+            with suppress(Untransferable):
+                return codec.encode(value, refer, on_path=on_path, version=1)
+        marked = sharing.mark(value, self._copied) if origin else value
+        return codec.encode(marked, refer, on_path=on_path, version=version or codec.VERSION)
 
     def encode_result(self, value: Any) -> bytes:
         """For a later process, which has only the objects that it is given as inputs."""
@@ -137,14 +152,37 @@ class Boundary:
             if isinstance(item, History | Entry):
                 return records.pack_history(item)
             if (isinstance(item, enum.Enum) or records.field_names(kind) is not None) and (spec := self._spec(kind)):
-                return "record", spec, records.contents(item)
+                return "record", spec, records.contents(item), *records.ungiven(item)
             return _refuse(item)
 
         return codec.encode(value, refer)
 
     def encode_classes(self, kinds: Iterable[type]) -> bytes:
         """Stand-ins for model code to build values with. Here a class may have methods; they stay behind."""
-        return codec.encode([kind for kind in kinds if self._spec(kind)], lambda kind: ("class", self._spec(kind)))
+        specs = {kind: spec for kind in kinds if (spec := self._spec(kind))}
+        return codec.encode(list(specs), lambda kind: ("class", self._in_full(specs[kind])))
+
+    def is_lent(self, value: Any) -> bool:
+        return identity(value) in self._by_identity
+
+    def fingerprint(self, value: Any) -> bytes:
+        """Bytes that differ once the value has changed, within this process."""
+        return codec.encode(value, id)
+
+    def vouch_for(self, record: Any) -> None:
+        """The host made this record what it is, so it is not validated when it comes back."""
+        if classes.has_validators(type(record)) and (spec := self._spec(type(record))):
+            self._sent.add(self._digest(spec, records.contents(record)))
+
+    def note_paths(self, value: Any) -> None:
+        """Paths that coercion made from model code's text grant nothing either."""
+
+        def fields(item: Any) -> Any:
+            is_copy = records.field_names(type(item)) is not None and not self.is_lent(item)
+            return records.contents(item) if is_copy else None
+
+        with suppress(Untransferable):
+            codec.encode(value, fields, on_path=self._made)
 
     def decode(
         self,
@@ -169,17 +207,19 @@ class Boundary:
                     value = getattr(lent.value, method) if method else lent.value
                     if names is not None:
                         names.update(self.aliases(lent, method, value))
-                    return value
-                case "record", bytes(spec), body:
-                    kind = self._class(spec, ours)
-                    if classes.has_validators(kind) and (ours or self._digest(spec, body) in self._sent):
-                        record = classes.assemble(kind, body)  # unchanged, and validators may not be safe to run twice
-                    else:
-                        record = returns.coerce(kind, body, checked)
+                    return checked.setdefault(id(value), value)
+                case "record", bytes(spec), body, *ungiven:
+                    record = self._rebuild(spec, body, ours, checked, is_argument=names is not None)
+                    classes.mark_ungiven(record, ungiven)
                     return checked.setdefault(id(record), record)
                 case "own", str(name), body:
                     if declared is None:
                         raise Untransferable(f"a {name} object cannot leave the sandbox. Give its fields as a dict")
+                    return body
+                case "sql", str(statement), dict(bound) if "sqlalchemy" in sys.modules:
+                    with suppress(Exception):
+                        return sys.modules["sqlalchemy"].text(statement).bindparams(**bound)
+                case "shared", body, _ if ours:
                     return body
                 case "data", body:
                     return body
@@ -190,6 +230,17 @@ class Boundary:
 
         value = codec.decode(data, resolve, on_path=self._made)
         return value if declared is None or ours else returns.coerce(declared, value, checked)
+
+    def _rebuild(self, spec: bytes, body: Any, ours: bool, checked: dict[int, Any], is_argument: bool) -> Any:
+        kind = self._class(spec, ours)
+        if classes.has_validators(kind) and (ours or self._digest(spec, body) in self._sent):
+            return classes.assemble(kind, body)  # unchanged, and validators may not be safe to run twice
+        given = body.get("root", body) if records.is_root_model(kind) and type(body) is dict else body
+        record = returns.coerce(kind, given, checked)
+        if is_argument:
+            losses.refuse(given, record)
+            self.note_paths(record)
+        return record
 
     def find(self, id: str) -> Lent:
         if id not in self.lent:
@@ -208,7 +259,7 @@ class Boundary:
         return own | self.outer._names(value) if self.outer else own
 
     def _digest(self, spec: bytes, fields: Any) -> bytes:
-        return hashlib.blake2b(spec + self.encode(fields, ""), digest_size=16).digest()
+        return hashlib.blake2b(spec + self.encode(fields, "", version=codec.VERSION), digest_size=16).digest()
 
     def _made(self, path: Path) -> Path:
         self.made_paths.add(path)
@@ -223,6 +274,7 @@ class Boundary:
                 else [method for method in methods(value) if is_public(value, method)]
             )
             lent = Lent(f"{number} {own if source else name or own}", value, name or own, frozenset([own]), public)
+            lent.traits = self._describe(value, lent.is_function)
             self._by_identity[identity(value)] = self.lent[lent.id] = lent
         lent.aliases |= {
             name or own,
@@ -243,6 +295,12 @@ class Boundary:
             return None
         self.classes[spec] = kind
         return spec
+
+    def _in_full(self, spec: bytes) -> bytes:
+        if spec not in self._full_specs:
+            behaviour = tuple(classes.behaviour(self.classes[spec]))
+            self._full_specs[spec] = codec.encode((*codec.decode_data(spec), behaviour), _refuse)
+        return self._full_specs[spec]
 
     def _class(self, spec: bytes, ours: bool) -> type:
         if spec in self.classes:

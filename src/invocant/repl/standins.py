@@ -1,0 +1,170 @@
+"""Classes with the name and fields of a host's record or enum, and none of its code."""
+
+import copy
+import dataclasses
+import enum
+import functools
+import operator
+from collections import namedtuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from invocant.repl import codec, operators, proxies, records
+from invocant.repl.records import UNSET
+from invocant.repl.state import current
+
+OUTLINE = 5  # items of a spec that identify the class; its `Behaviour` may follow
+
+
+class Behaviour(NamedTuple):
+    """How a record class differs from a bare dataclass with its fields."""
+
+    lineage: list[str]  # "module:name" of the class, then of its bases
+    forwarded: list[str]  # operations that it has code for, which the host carries out on a copy
+    generated: list[str]  # comparisons and `hash` that go by the fields in `compared`
+    compared: list[str] | None  # None if it is equal only to itself
+    is_model: bool
+
+
+class _RecordClass(type):
+    """Stand-ins do not inherit from each other, and an instance with methods is a reference."""
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        kind = type(value)
+        described = vars(kind).get("_traits") or vars(kind).get("__behaviour__")
+        return super().__instancecheck__(value) or bool(described and vars(cls).get("__path__") in described.lineage)
+
+
+class _Record(metaclass=_RecordClass):
+    pass
+
+
+@functools.lru_cache(maxsize=4096)
+def stand_in(spec: bytes) -> Any:
+    parts = codec.decode_data(spec)
+    if parts[2] == proxies.FORM:
+        return proxies.proxy_class(spec)
+    if len(parts) == OUTLINE:
+        return _build(spec, *parts)
+    # One class for each outline, so that stored values and new ones are of the same class.
+    kind = stand_in(codec.encode(parts[:OUTLINE], repr))
+    _adopt(kind, Behaviour(*parts[OUTLINE]))
+    kind.__host__ = spec
+    return kind
+
+
+def _build(spec: bytes, path: str, name: str, form: str, fields: list[Any], hidden: list[str]) -> Any:
+    kind: Any
+    if form in ("tuple", "frozen", "record"):
+        defaults = [(field, default[0] if default else UNSET) for field, *default in fields]
+        if form == "tuple":
+            make: Any = namedtuple
+            kind = make(name, dict(defaults), defaults=[value for _, value in defaults], rename=True)
+        else:
+            declared = [(field, Any, _field(default, field not in hidden)) for field, default in defaults]
+            kind = dataclasses.make_dataclass(name, declared, bases=(_Record,), frozen=form == "frozen")
+    else:
+        mixin, base = form.split(" ")
+        kind = getattr(enum, base)(name, fields, type={"int": int, "str": str}.get(mixin) if base == "Enum" else None)
+    kind.__module__ = "__main__"
+    kind.__path__ = path
+    kind.__host__ = kind.__outline__ = spec
+    return kind
+
+
+def _field(default: Any, shown: bool) -> Any:
+    if type(default) in (list, dict, set):
+        return dataclasses.field(default_factory=default.copy, repr=shown)
+    return dataclasses.field(default=default, repr=shown)
+
+
+def _adopt(kind: Any, behaviour: Behaviour) -> None:
+    members: dict[str, Any] = {"__behaviour__": behaviour}
+    if behaviour.is_model:
+        members |= _MODEL_METHODS
+    if behaviour.is_model and "__behaviour__" not in vars(kind):
+        members |= _tracking_given(kind)
+    if behaviour.compared is None:
+        members |= {"__eq__": object.__eq__, "__hash__": object.__hash__}
+    members |= {f"__{op}__": _by_fields(op, behaviour.compared or []) for op in behaviour.generated}
+    members |= {f"__{op}__": proxies.forward(op, _send) for op in behaviour.forwarded if op != "hash"}
+    if {"eq", "hash"} & set(behaviour.forwarded) and ("hash" in behaviour.forwarded or kind.__hash__):
+        members["__hash__"] = _same_for_all
+    for name, member in members.items():
+        setattr(kind, name, member)
+
+
+def _tracking_given(kind: Any) -> dict[str, Any]:
+    """A model knows which fields were set, and `exclude_unset` relies on that."""
+    initialise, assign = kind.__init__, kind.__setattr__
+    names = [field.name for field in dataclasses.fields(kind)]
+
+    def __init__(record: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(record, *args, **kwargs)
+        vars(record)[records.UNGIVEN] = [name for name in names[len(args) :] if name not in kwargs]
+
+    def __setattr__(record: Any, name: str, value: Any) -> None:
+        assign(record, name, value)
+        records.mark_given(record, [name])
+
+    return {"__init__": __init__, "__setattr__": __setattr__}
+
+
+def _same_for_all(record: Any) -> int:
+    """Only the host knows which of these are equal, and it cannot be asked while inputs load."""
+    return 0
+
+
+def _by_fields(op: str, names: list[str]) -> Callable[..., Any]:
+    def fields(record: Any) -> tuple[Any, ...]:
+        return tuple([getattr(record, name) for name in names])
+
+    def compare(record: Any, other: Any) -> Any:
+        if type(other) is not type(record):
+            return NotImplemented
+        return getattr(operator, op)(fields(record), fields(other))
+
+    return (lambda record: hash(fields(record))) if op == "hash" else compare
+
+
+def _send(record: Any, op: str, args: tuple[Any, ...], method: str = "", **kwargs: Any) -> Any:
+    if not (strand := current.get()):
+        raise TypeError(f"this use of a {type(record).__name__} needs the host: make it in the cell's own thread")
+    return strand.cell.kernel.tools.use(operators.RECORD, op, method, (record, *args), kwargs)
+
+
+def _dump(method: str) -> Callable[..., Any]:
+    def dump(record: Any, **options: Any) -> Any:
+        return _send(record, "call", (), method, **options)
+
+    return dump
+
+
+def _model_copy(record: Any, *, update: dict[str, Any] | None = None, deep: bool = False) -> Any:
+    duplicate = copy.deepcopy(record) if deep else copy.copy(record)
+    vars(duplicate).update(update or {})
+    records.mark_given(duplicate, update or {})
+    return duplicate
+
+
+def _model_items(record: Any) -> Iterator[tuple[str, Any]]:
+    yield from ((name, value) for name, value in vars(record).items() if name != records.UNGIVEN)
+
+
+def _model_text(record: Any) -> str:
+    hidden = {field.name for field in dataclasses.fields(record) if not field.repr}
+    return " ".join(f"{name}={value!r}" for name, value in _model_items(record) if name not in hidden)
+
+
+def _model_equals(record: Any, other: Any) -> Any:
+    return dict(_model_items(record)) == dict(_model_items(other)) if type(other) is type(record) else NotImplemented
+
+
+_MODEL_METHODS = {
+    "model_dump": _dump("model_dump"),
+    "model_dump_json": _dump("model_dump_json"),
+    "model_copy": _model_copy,
+    "__iter__": _model_items,
+    "__str__": _model_text,
+    "__eq__": _model_equals,
+}
