@@ -74,7 +74,7 @@ def test_a_run_goes_on_from_its_checkpoint(old):
     assert os.listdir("granted") == []
 
 
-encoded_otherwise = pytest.mark.xfail(reason="the table is not lent again, as version 1 of the codec would", strict=True)
+encoded_otherwise = pytest.mark.xfail(reason="the table is not lent again, as 0.1.0 lent it", strict=True)
 
 
 @pytest.mark.parametrize(

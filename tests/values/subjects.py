@@ -166,10 +166,10 @@ class Id(int):
 
 class Client:
     def __init__(self):
-        self._key = "canary"
+        self._held = "canary"
 
     def __repr__(self):
-        return f"Client({self._key})"
+        return f"Client({self._held})"
 
 
 Ratio, Blob = type("Ratio", (float,), {}), type("Blob", (bytes,), {})

@@ -97,11 +97,17 @@ class Chatty:
         return f"logged in with {self._password}"
 
 
+class Formatted(Client):
+    def __format__(self, spec):
+        return f"to {self!r}"
+
+
 @pytest.mark.parametrize(
     "client",
     [
         Client(),
         Chatty(),
+        Formatted(),
         Service(Client()),
         Service({"Authorization": "canary"}),
         Service("postgresql://ann:canary@db/shop"),

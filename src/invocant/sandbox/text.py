@@ -28,6 +28,10 @@ def is_data(kind: type) -> bool:
     return kind in _SCALARS or forms.of(kind, codec.VERSION) is not None
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def has_own(kind: type, method: str) -> bool:
     """Whether the class has code for this special method, beyond what every object or model has."""
     owner = next(base for base in kind.__mro__ if method in vars(base))
@@ -52,10 +56,8 @@ def as_repr(value: Any) -> str:
 
 
 def as_str(value: Any) -> str:
-    if has_own_str(type(value)) and (text := str(value)) != repr(value):
-        return _checked(value, text)
-    if has_own_str(type(value)) and not _secrets(value, private=True):
-        return _checked(value, str(value))
+    if has_own_str(type(value)):
+        return _checked_own(value, str(value))
     shown = as_repr(value)
     return str(value) if records.is_model(type(value)) else shown
 
@@ -63,7 +65,15 @@ def as_str(value: Any) -> str:
 def as_format(value: Any, spec: str) -> str:
     if not spec and not has_own(type(value), "__format__"):
         return as_str(value)
-    return _checked(value, format(value, spec))
+    return _checked_own(value, format(value, spec))
+
+
+def _checked_own(value: Any, text: str) -> str:
+    """Text that the class means for people. It may still be made from a repr that shows what is private."""
+    shows_private = any(private in text for private in _secrets(value, private=True))
+    if shows_private and repr(value) in text:
+        raise TypeError(withheld(type(value).__name__))
+    return _checked(value, text)
 
 
 def refuse_secret(value: Any) -> None:

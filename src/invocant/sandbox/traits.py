@@ -130,16 +130,21 @@ def _twins(value: Any) -> abc.Iterator[Any]:
 
 
 def _token(value: Any) -> bytes:
-    """Made from what is public, so that an equal object gets the same after a restart."""
-    parts = [item for name, item in text.state(value) if not name.startswith("_")]
+    """Made from its data, so that an equal object gets the same after a restart."""
+    state = [(name, item) for name, item in text.state(value) if not text.is_secret_name(name)]
+    public = [item for name, item in state if not name.startswith("_")]
     if isinstance(value, tuple) or text.is_row(value):
-        parts += value
+        public += value
     elif text.has_own_str(type(value)):
         with suppress(TypeError):
-            parts.append(text.as_str(value))
-    plain = [part for part in parts if text.is_data(type(part))]
+            public.append(text.as_str(value))
+    # Of what is private, enough to keep a set quick, and too little to tell what it is.
+    return _digest(public, 8) + _digest([item for name, item in state if name.startswith("_")], 1)
+
+
+def _digest(parts: list[Any], size: int) -> bytes:
     try:
-        data = codec.encode(plain, lambda _: None)
+        data = codec.encode([part for part in parts if text.is_data(type(part))], lambda _: None)
     except codec.Untransferable:
         data = b""
-    return hashlib.blake2b(data, digest_size=8).digest()
+    return hashlib.blake2b(data, digest_size=size).digest()
