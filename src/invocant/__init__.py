@@ -2,9 +2,10 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from invocant.core.agent import Agent, MessageId, Session
+    from invocant.core.agent import Agent, Session
     from invocant.core.api import ainvoke, invoke, invoke_many
-    from invocant.core.run import Run
+    from invocant.core.message import MessageId
+    from invocant.core.run import CallName, Run
     from invocant.core.settings import Children, scope
     from invocant.errors import Reject
     from invocant.hooks.approve import Approve
@@ -23,6 +24,7 @@ __all__ = [
     "Agent",
     "Approve",
     "Budget",
+    "CallName",
     "Children",
     "History",
     "Hook",
@@ -46,9 +48,10 @@ __all__ = [
 
 # Names load on first use: the sandbox imports this package too, and must get nothing of the host's.
 _HOMES = {
-    "core.agent": "Agent MessageId Session",
+    "core.agent": "Agent Session",
+    "core.message": "MessageId",
     "core.api": "ainvoke invoke invoke_many",
-    "core.run": "Run",
+    "core.run": "CallName Run",
     "core.settings": "Children scope",
     "errors": "Reject",
     "hooks.approve": "Approve",

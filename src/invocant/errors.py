@@ -26,6 +26,10 @@ class UsageError(InvocantError, ValueError):
     """An argument, input or setting is wrong."""
 
 
+class OtherInputs(UsageError):
+    """A stored run was given inputs that it cannot match with its record."""
+
+
 class CallFailed(InvocantError):
     """The call ended without a result. Model code above it can catch this."""
 

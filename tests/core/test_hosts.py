@@ -14,7 +14,7 @@ from jupyter_client.manager import start_new_kernel
 from support.script import result_of
 from support.waiting import until_reaped
 
-from invocant import Budget, Stop, ainvoke, errors, invoke
+from invocant import Stop, ainvoke, errors, invoke
 from invocant.testing import Scripted
 
 HEAD = "from invocant import *\nfrom invocant.testing import Scripted\n"
@@ -128,11 +128,3 @@ print(await ainvoke(Scripted(["return double(3)"]), double=double))"""
         client.stop_channels()
         manager.shutdown_kernel(now=True)
     assert (reply["content"]["status"], "".join(printed)) == ("ok", "4\n6\n")
-
-
-def test_a_thread_that_a_with_block_does_not_reach_is_warned(recwarn):
-    with Budget(calls=5) as budget, ThreadPoolExecutor(1) as pool:
-        pool.submit(result_of, "return 1", budget).result()
-        assert not [warning for warning in recwarn if "Budget" in str(warning.message)]
-        with pytest.warns(UserWarning, match=r"with Budget\(...\)` does not reach"):
-            pool.submit(result_of, "return 1").result()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pydantic
 import pytest
+from support.crashing import Crash, crash, crash_once, interrupted
 from support.script import by_task
 from support.waiting import BRIEF
 
@@ -25,38 +26,10 @@ from invocant import (
     errors,
     invoke,
     invoke_many,
-    repeatable,
     scope,
 )
 from invocant.journal.store import Store
 from invocant.testing import Scripted
-
-
-class Crash(BaseException):
-    """Stands for the death of the host: nothing handles it."""
-
-
-def crash(*_):
-    raise Crash
-
-
-def crash_once():
-    armed = [True]
-    return repeatable(lambda: armed and armed.pop() and crash())
-
-
-@pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store.db"
-
-
-def interrupted(store, before, after, *options, **inputs):
-    """Run `before` until it crashes, resume with `after`, and give the result and all that the model then saw."""
-    with pytest.raises(Crash), Run("r", store=store):
-        invoke(Scripted([*before, crash]), *options, **inputs)
-    with Run("r", store=store):
-        result = invoke(model := Scripted(after), *options, **inputs)
-    return result, "\n".join(message["content"] for request in model.requests[-1:] for message in request.messages)
 
 
 def test_a_resumed_run_does_not_send_the_email_again(store_url):
@@ -219,7 +192,7 @@ def test_the_model_is_told_of_an_input_file_that_changed(store, tmp_path):
     with pytest.raises(Crash):
         invoke(Run("r", store=store), Scripted(["text = file.read_text()", crash]), file=file)
     file.write_text("newer")
-    invoke(Run("r", store=store), model := Scripted(["return text"]), file=file)
+    invoke(Run("r", store=store, same_inputs=True), model := Scripted(["return text"]), file=file)
     assert f"may have too: {file}" in model.requests[0].messages[-1]["content"]
 
 
@@ -300,7 +273,7 @@ def test_a_replay_that_diverges_is_abandoned_and_explained(store, tmp_path, in_f
         invoke(Run("r", store=store), Scripted(["kept = 1", cell, crash]), **inputs)
     note.write_text("new")
     model = Scripted(["return kept, 'text' in dir()"])
-    assert invoke(Run("r", store=store), model, **inputs) == (1, False)
+    assert invoke(Run("r", store=store, same_inputs=True), model, **inputs) == (1, False)
     assert sent == ["old"]
     told = model.requests[0].messages[-1]["content"]
     assert all(words in told for words in ("something different", "Lost variables: text.", "send (1x)"))
@@ -352,11 +325,11 @@ def test_a_chain_of_hand_overs_is_resumed(store):
     assert interrupted(store, before, ["return x, len(h), len(__history__)"])[0] == (7, 1, 0)
 
 
-def test_a_checkpoint_that_will_not_load_falls_back_to_replay(store):
+def test_a_variable_that_will_not_load_is_the_only_one_lost(store):
     fragile = "class Fragile:\n    def __reduce__(self): return int, ('no',)\nf, n = Fragile(), 3"
-    result, seen = interrupted(store, [fragile, "m = 1\nwhile True: pass"], ["return n"], Sandbox(timeout=BRIEF))
-    assert result == 3
-    assert "Lost variables: m." in seen
+    result, seen = interrupted(store, [fragile, "m = 1\nwhile True: pass"], ["return n + m"], Sandbox(timeout=BRIEF))
+    assert result == 4
+    assert "could not be restored: f." in seen
 
 
 def test_model_code_changes_its_own_history_and_never_the_record(store):

@@ -21,11 +21,6 @@ def obey(request):
 
 
 @pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store.db"
-
-
-@pytest.fixture
 def session(store):
     return Agent(Scripted(obey)).session("s", store=store)
 
@@ -179,12 +174,6 @@ def test_a_cached_helper_lasts(session):
 def test_a_named_message_is_answered_once(session):
     session.send("n = 0\nreturn n")
     assert [session.send("n += 1\nreturn n", MessageId(id)) for id in "aab"] == [1, 1, 2]
-
-
-def test_a_checkpoint_that_will_not_load_falls_back_to_replay(session):
-    session.send("n = given\nreturn 0", given=5)
-    session.send("class Fragile:\n    def __reduce__(self): return int, ('no',)\nf = Fragile()\nn += 1\nreturn 0")
-    assert session.send("return n, type(f).__name__, len(__history__)") == (6, "Fragile", 5)
 
 
 def test_sessions_are_listed_forked_and_really_deleted(session, store):

@@ -27,7 +27,7 @@ def test_resume_after_kill_9_loses_no_trial_and_keeps_the_spend(lab):
             before, saved = saved, read(lab.out)
             assert facts(saved)[: len(before.trials)] == facts(before)
     assert (run.returncode, len(saved.trials), len(saved.candidates)) == (0, 30, 31)
-    assert len(server.requests) - 2 * 4 <= saved.spent.calls <= len(server.requests)  # but for those in flight
+    assert len(server.requests) <= saved.spent.calls <= len(server.requests) + 2 * 4  # some were about to be sent
     assert saved.best.score == max(trial.score for trial in saved.trials)
 
 

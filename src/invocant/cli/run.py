@@ -44,7 +44,14 @@ def run(
 
 
 @with_flags
-def resume(flags: Flags, id: Id, as_json: JsonFlag = False, quiet: QuietFlag = False, store: StoreFlag = None) -> None:
+def resume(
+    flags: Flags,
+    id: Id,
+    as_json: JsonFlag = False,
+    quiet: QuietFlag = False,
+    store: StoreFlag = None,
+    same_inputs: Annotated[bool, flag("Go on although input files have changed.", None, "--same-inputs")] = False,
+) -> None:
     """Go on with a run where it stopped.
 
     It keeps its inputs and flags. Flags given here replace or add to those. What was spent still counts.
@@ -62,7 +69,7 @@ def resume(flags: Flags, id: Id, as_json: JsonFlag = False, quiet: QuietFlag = F
         earlier = command["flags"].get(name, [])
         setattr(flags, name, [*dict.fromkeys(earlier + value)] if isinstance(value, list) else value)
     values = {name: _FORMS[form](command["inputs"][name]) for name, form in command["forms"].items()}
-    show_value(_perform(flags, values, id, store, quiet), as_json)
+    show_value(_perform(flags, values, id, store, quiet, same_inputs=same_inputs), as_json)
 
 
 _FORMS: dict[str, Any] = {"text": str, "path": Path, "json": json.loads}
@@ -85,7 +92,13 @@ def _command(flags: Flags, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _perform(
-    flags: Flags, values: dict[str, Any], id: str, location: str | None, quiet: bool, piped: bool = False
+    flags: Flags,
+    values: dict[str, Any],
+    id: str,
+    location: str | None,
+    quiet: bool,
+    piped: bool = False,
+    same_inputs: bool = False,
 ) -> Any:
     from invocant.journal.store import Store
 
@@ -95,8 +108,9 @@ def _perform(
         command, store = _command(flags, values), Store.open(location)
         new = not store.info(id)
         again = " ".join(["invocant resume", shlex.quote(id), *store_words(location), *command["withheld"].values()])
+        run = invocant.Run(id, store=store, command=command, same_inputs=same_inputs)
         try:
-            return invocant.invoke(invocant.Run(id, store=store, command=command), *options, **values, **servers)
+            return invocant.invoke(run, *options, **values, **servers)
         except KeyboardInterrupt:
             if store.info(id):
                 say(f"Interrupted. To go on: {again}")
@@ -107,6 +121,8 @@ def _perform(
                 store.delete(id, scrub=False)
             elif isinstance(error, errors.ModelError):
                 error.add_note(f"To go on: {again}")
+            elif isinstance(error, errors.OtherInputs):
+                error.add_note(f"If only files have changed, and you accept that: {again} --same-inputs")
             raise
         except errors.BudgetExceeded as error:
             caps = flags.given("usd", "tokens", "calls", "seconds") or {"calls": 2000}

@@ -3,16 +3,14 @@
 import math
 import os
 from functools import partial
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from invocant.core import api
-from invocant.core.message import RECORD, Message
-from invocant.core.run import finish
+from invocant.core.message import RECORD, Message, MessageId
+from invocant.core.run import Run, finish
 from invocant.errors import UsageError
 from invocant.journal.journal import Journal
 from invocant.journal.record import turn_of
-from invocant.options import Option
 from invocant.repl.history import Entry, History
 from invocant.repl.returns import is_type
 from invocant.sandbox.values import Boundary
@@ -66,13 +64,6 @@ class Agent:
         return (*(option for option in self.options if not (typed and is_type(option))), *options)
 
 
-class MessageId(Option):
-    """Names a message, so that sending it again is safe: if it is the session's last, it gives the same answer."""
-
-    def __init__(self, id: str) -> None:
-        self.digest = sha256(id.encode()).hexdigest()[:24]
-
-
 class Session:
     """History, variables and functions last from one message to the next. No process is held in between."""
 
@@ -93,22 +84,25 @@ class Session:
             agent._options(options), agent.inputs | inputs | {"message": message}, Message, boundary=self._boundary
         )
         root.presets = frozenset(root.inputs.keys() - inputs.keys() - {"message"})
-        self._check()
+        if any(isinstance(option, Run) for option in (*agent.options, *options)):
+            raise UsageError("A session is stored by itself, under its own id, so it takes no Run.")
+        names = [option for option in options if isinstance(option, MessageId)]
+        if len(names) != sum(isinstance(option, MessageId) for option in given):
+            raise UsageError("MessageId names one message, so pass it to that `send` and not to the Agent or `with`.")
+        self._check()  # before waiting, and again after, since another owner may create it meanwhile
         waiting = Stop()
         with waiting.follow(*root.settings.stops):
             meta = {"title": str(message)[:200]}
             writer = self.store.writer(self.id, "session", meta=meta, owner=self.owner, wait=math.inf, stop=waiting)
+        try:
+            self._check()
+        except BaseException:
+            writer.close(sync=False)
+            raise
         error = None
         try:
             writer.update(status="running")
-            journal = Journal(self.id, self.store, writer)
-            record = journal.records[RECORD]
-            last = record.opening.partition("+")[0]
-            named = [option.digest for option in given if isinstance(option, MessageId)]
-            digest = named[-1] if named else root.digest
-            over = record.end and (record.end["final"] or record.end["error"] == "LimitExceeded")
-            again = last.endswith(digest) and (named or not over)
-            return root.run(journal, last if again else f"m{record.count}-{digest}")
+            return root.answer(Journal(self.id, self.store, writer), names[-1] if names else None)
         except BaseException as raised:
             error = raised
             raise
@@ -141,5 +135,5 @@ class Session:
     def _check(self) -> None:
         if (info := self.store.info(self.id)) and info.kind != "session":
             raise UsageError(f"{self.id!r} is a {info.kind}, not a session.")
-        if info and self.owner and info.owner != self.owner:
-            raise UsageError(f"The session {self.id!r} has another owner.")
+        if info and info.owner != self.owner:
+            raise UsageError(f"The session {self.id!r} has another owner. Open it with the owner= that made it.")

@@ -1,24 +1,26 @@
 """`invoke`, `ainvoke` and `invoke_many`."""
 
-import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from invocant.blocks import LeftBehind, entered
 from invocant.core.awaiting import in_thread as in_thread
+from invocant.core.message import Message, MessageId
 from invocant.core.root import Root
-from invocant.core.run import Run
-from invocant.core.settings import Settings
+from invocant.core.roster import Arrival
+from invocant.core.run import CallName, Place, Run
+from invocant.core.settings import Settings, Within
 from invocant.errors import CallFailed, UsageError
 from invocant.journal.journal import Journal
-from invocant.options import Option, entered, in_main_thread
+from invocant.options import Option
 from invocant.repl import calls, many
 from invocant.repl.preview import is_instruction
 from invocant.stop import Stop
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Root)
 
 
 @overload
@@ -32,9 +34,9 @@ def invoke(*options: Any, **inputs: Any) -> Any:
 
     A positional string is `task`, a positional type is the return type, and the rest are options.
     """
-    given, root = prepare(options, inputs)
+    given, root = prepare(options, inputs, Root)
     with _places(given, [root]) as (place,):
-        return root.run(*place)
+        return root.run(place)
 
 
 @overload
@@ -66,12 +68,12 @@ def invoke_many(
     except ValueError as error:
         raise UsageError(str(error)) from None
     stop = Stop()
-    prepared = [prepare((*options, stop), item, batch=(index, len(items))) for index, item in enumerate(items)]
+    prepared = [prepare((*options, stop), item, Root, batch=(index, len(items))) for index, item in enumerate(items)]
     if not prepared:
         return []
     roots = [root for _, root in prepared]
     with _places(prepared[0][0], roots) as places:
-        jobs = [partial(root.run, *place) for root, place in zip(roots, places, strict=True)]
+        jobs = [partial(root.run, place) for root, place in zip(roots, places, strict=True)]
         try:
             return many.spread(jobs, concurrency, return_exceptions, Exception if return_exceptions else CallFailed)
         finally:
@@ -79,16 +81,20 @@ def invoke_many(
 
 
 def prepare(
-    arguments: tuple[Any, ...], inputs: Mapping[str, Any], kind: type[Root] = Root, **more: Any
-) -> tuple[list[Option], Root]:
+    arguments: tuple[Any, ...], inputs: Mapping[str, Any], kind: type[R], **more: Any
+) -> tuple[list[Option], R]:
+    for option in entered.get():
+        if isinstance(option, LeftBehind):
+            raise UsageError(
+                f"This call is in another process than {option.names_of_guards}, and would not be covered. Use "
+                "threads or invoke_many, or give the options inside the function that the other process runs."
+            )
     try:
         options, named, returns = calls.split((*entered.get(), *arguments), inputs, Option)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if entered.get(None) is None and threading.current_thread() is not threading.main_thread():
-        for missed in set(map(type, in_main_thread.copy())) - set(map(type, options)):
-            name = missed.__name__
-            warnings.warn(f"`with {name}(...)` does not reach this thread's call. Pass it positionally.", stacklevel=3)
+    if kind is not Message and any(isinstance(option, MessageId) for option in options):
+        raise UsageError("MessageId names a message: pass it positionally to session.send. In a Run, use CallName.")
     return options, kind(Settings.root(options), named, returns, **more)
 
 
@@ -99,14 +105,35 @@ def title_of(inputs: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def _places(options: list[Option], roots: list[Root]) -> Iterator[list[tuple[Journal, str]]]:
-    """The journal and the id for each call."""
+def _places(options: list[Option], roots: list[Root]) -> Iterator[list[Place]]:
     if runs := [option for option in options if isinstance(option, Run)]:
-        with runs[-1].claim([root.digest for root in roots], title_of(roots[0].inputs)) as (journal, ids):
-            yield [(journal, id) for id in ids]
+        name = next((option for option in reversed(options) if isinstance(option, CallName)), None)
+        if name and len(roots) > 1 and not callable(name.name):
+            raise UsageError("Each call of invoke_many needs a name of its own: CallName(lambda inputs: ...).")
+        with runs[-1].claim([_arrival(root, name) for root in roots]) as places:
+            yield places
     elif within := roots[0].settings.within:
-        # A tool that is repeated after a restart finds its calls again, unless their inputs have changed.
-        tool, stored = within.key.rpartition(".")[2], within.journal.writer
-        yield [(within.journal, f"{tool}-{next(within.numbers)}-{root.digest if stored else ''}") for root in roots]
+        yield [Place(within.journal, _id_within(within, root)) for root in roots]
     else:
-        yield [(Journal(), "root") for _ in roots]
+        yield [Place(Journal(), "root") for _ in roots]
+
+
+def _arrival(root: Root, name: CallName | None) -> Arrival:
+    title = title_of(root.inputs)
+    return Arrival(
+        root.identity, title, name.of(root.inputs) if name else None, root.settings, root.digest_in_version_1
+    )
+
+
+def _id_within(within: Within, root: Root) -> str:
+    """A tool that is repeated after a restart finds its calls again, unless their inputs have changed."""
+    tool, number = within.key.rpartition(".")[2], next(within.numbers)
+    if not within.journal.writer:
+        return f"{tool}-{number}-"
+    if (
+        within.journal.has_version_1
+        and (id := f"{tool}-{number}-{root.digest_in_version_1()}") in within.journal.records
+    ):
+        return id
+    digest = root.digest_with_files()
+    return f"{tool}-{next(within.occurrences[digest])}-{digest}"

@@ -7,10 +7,8 @@ from typing import Any
 
 from invocant.core import loop
 from invocant.core.frame import Frame
-from invocant.core.settings import Settings
 from invocant.errors import Cancelled, GaveUp, InvocantError
 from invocant.hooks.base import Call, wrap
-from invocant.hooks.budget import Budget
 from invocant.journal.journal import Journal
 from invocant.repl.history import Entry, History
 from invocant.stop import Stop
@@ -56,22 +54,6 @@ def drive(frame: Frame, prepare: Callable[[], None], play: Callable[[Frame], Any
         call.measured = (None, [], 0)
         if frame.waits:  # threads of model code have outlived it
             frame.stop.set(Cancelled("The call that made this one has ended."))
-
-
-def take_over_spending(call: Call, settings: Settings, journal: Journal) -> None:
-    """What a resumed call spent before still counts, once, against each budget that covers it."""
-    if not (bills := journal.bills.get(call.id)):
-        return
-    for (model, _, _), usage in list(bills.items()):
-        call.meter.add(model, usage)
-    marks = {(journal.id, above.id) for above in call.lineage()}
-    for depth, level in enumerate(settings.levels(), call.depth):
-        for budget in level.ordered_hooks():
-            if isinstance(budget, Budget) and not marks & budget.resumed:
-                budget.resumed.add((journal.id, call.id))
-                for (model, at, seen), usage in list(bills.items()):
-                    if at >= depth and budget.token not in seen:
-                        budget.charge(model, usage)
 
 
 def record_end(journal: Journal, record: str, call: Call, outcome: BaseException | str, **more: Any) -> None:

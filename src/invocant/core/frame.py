@@ -7,6 +7,7 @@ live call take the same path, and differ only in how much of the record is there
 import os
 import re
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +17,7 @@ from invocant.core import prompt
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED, Shown
 from invocant.core.tree import Tree
-from invocant.errors import UsageError
+from invocant.errors import StoreError, UsageError
 from invocant.hooks.base import Call, Cell, Held, Outcome
 from invocant.journal.record import Data, Record, Step
 from invocant.repl.channel import MAIN, Closed
@@ -28,6 +29,7 @@ from invocant.stop import Stop
 
 T = TypeVar("T")
 HOUSEKEEPING = 120  # seconds, at least, for loading inputs and for checkpoints
+FINISHING = 10  # seconds for model code's threads to end after the call has
 COSTLY = 10  # seconds of replay that are worth a checkpoint
 
 
@@ -58,6 +60,8 @@ class Frame:
         self.waits: list[None] = []
         self.claims: Counter[tuple[int, bytes]] = Counter()  # how often each step has made each request
         self.unclaimed: set[str] = set()  # recorded calls that the running cell's own thread has yet to make
+        self.unclaimed_by_threads: set[str] = set()  # and its other threads, if it is an unfinished cell
+        self.last_claim = 0.0  # when one of those was last made
         self.unknown: set[bytes] = set()  # the running cell's requests whose outcome is unknown
         self.stale: set[str] = set()  # host objects whose `with` block it is in, entered by an earlier process
         self.traffic = 0  # a hash of the running cell's tool calls and their results
@@ -69,6 +73,13 @@ class Frame:
         self._next = self.record.settled
         self._opening: tuple[Any, ...] = ()  # goes with the next question
         self._save_cost = 0.0
+        self._failed_restores = 0
+
+    @property
+    def is_repeating(self) -> bool:
+        """Whether the running cell has finished before."""
+        step = self.record.steps.get(self.last_run or 0)
+        return bool(step and step.done)
 
     def write(self, kind: str, /, **data: Any) -> None:
         self.journal.append(kind, self.id, **data)
@@ -113,7 +124,8 @@ class Frame:
         self.unreported = ""
         self._next = max(self._next, self.record.settled)
         tree = self.tree
-        due = tree.must_save or tree.replay_cost > max(COSTLY, 20 * self._save_cost)
+        # Threads may race differently on replay, and a stored run can be stopped at any time.
+        due = tree.must_save or tree.has_raced or tree.replay_cost > max(COSTLY, 20 * self._save_cost)
         if due and not self.parent and self.save(whole=not tree.must_save):
             self.journal.save()
             self.journal.commit()
@@ -128,7 +140,8 @@ class Frame:
     def save(self, whole: bool = False) -> bool:
         """Make a checkpoint. With `whole`, only if it holds everything, since a replay would."""
         tree, began = self.tree, time.monotonic()
-        tree.must_save, tree.replay_cost = False, 0.0
+        tree.must_save = tree.has_raced = False
+        tree.replay_cost = 0.0
         if isinstance(tree.sandbox, NoSandbox) and not self.journal.writer:
             return False
         attempts = iter([True])
@@ -147,6 +160,23 @@ class Frame:
             self.claims.clear()
             tree.retained = 0
         return True
+
+    def mark_outside(self) -> None:
+        """The running cell is about to act on the world by itself, so it must never be run again."""
+        self.tree.has_acted = True
+        if (step := self.record.steps.get(self.last_run or 0)) and not step.outside:
+            self.write("outside", step=self.last_run)
+            self.journal.commit(sync=True)
+
+    def finish(self) -> None:
+        """Let the sandbox end as a program does, so that the files that it left open are whole."""
+        try:
+            self._ask("wind_down", clock=Clock(self.id, -1, FINISHING, self.stop, []))
+            problem = self._ask("close_files")[0] if self.tree.has_acted else ""
+        except Closed:
+            problem = "" if self.stop.error else f"its threads were still running {FINISHING} s after the call ended"
+        if problem:
+            warnings.warn(f"What model code was writing may be incomplete: {problem}", stacklevel=1)
 
     def give_up_on(self, call: str, number: int, cause: str, output: list[str]) -> None:
         """The sandbox died while this cell ran, so it will not be run again."""
@@ -178,19 +208,50 @@ class Frame:
 
     def _restore(self, checkpoint: Data) -> None:
         try:
-            self._ask("restore", self.id, checkpoint["state"])
+            unloaded, parked, back = self._ask("restore", self.id, checkpoint["state"])
         except Closed:
             self.stop.check()
-            self.record.checkpoint = None
-            self.journal.reload(self.id)
-            self.tree.must_save = True
-            if not self.journal.store:
-                self.write("notice", text=prompt.note("unsaved", names="all variables but the inputs"))
+            self._restore_failed()
             raise
+        self._failed_restores = 0
         self._played = checkpoint["steps"]
-        if lost := checkpoint["lost"]:
-            self.write("notice", text=prompt.note("unsaved", names=lost))
-            checkpoint["lost"] = ""
+        names = [name for names in (checkpoint["lost"], unloaded, parked) for name in names.split(", ") if name]
+        given = [name for name in names if self._give_again(name)]
+        if checkpoint.get("told"):
+            return
+        checkpoint["told"] = True
+        lost = [name for name in names if name not in given]
+        for note, listed in ("unsaved", ", ".join(lost)), ("given_again", ", ".join(given)), ("back", back):
+            if listed:
+                self.write("notice", text=prompt.note(note, names=listed))
+        if parked:
+            warnings.warn(
+                f"These variables of {self.journal.id!r} do not load with this Python and its packages: {parked}. "
+                "They are kept, and come back where they do load.",
+                stacklevel=1,
+            )
+
+    def _restore_failed(self) -> None:
+        """The sandbox died while it loaded the checkpoint. That may have had another cause, so it gets two tries."""
+        self._failed_restores += 1
+        if self._failed_restores < 2:
+            return
+        if self.journal.store:
+            raise StoreError(
+                f"The sandbox ended ({self.tree.link.process.why_dead()}) while it loaded the variables of "
+                f"{self.journal.id!r}. They are unchanged. Give it the memory and packages that it had, or give them "
+                f"up with Store.open(...).drop_checkpoint({self.journal.id!r})."
+            )
+        self.record.checkpoint = None
+        self.tree.must_save = True
+        self.write("notice", text=prompt.note("unsaved", names="all variables but the inputs"))
+
+    def _give_again(self, name: str) -> bool:
+        """Set a lost variable back to the input of that name. A session has only its presets to give."""
+        if self.standing is not None and name not in self.record.digests:
+            return False
+        data = self.journal.input_of(self.id, name)
+        return data is not None and self._ask("give", self.id, name, data)[0]
 
     def _open(self, number: int, step: Step) -> None:
         data = step.entry.data
@@ -223,6 +284,7 @@ class Frame:
                 done = {"status": "abandoned", "text": text, "output": ""}
             self.write("done", step=number, **done)
             self.tree.must_save |= done.get("once", False)
+            self.tree.has_raced |= bool(self.journal.writer and done.get("threaded"))
         self._played = number + 1
         assert step.done
         return step.done
@@ -241,7 +303,7 @@ class Frame:
             self._forget(step)
         elif done["once"]:
             why = "unrepeatable"
-        elif not (again := self._play(number, step)) or self.unclaimed or _trace(again, done) != _trace(done, done):
+        elif not (again := self._play(number, step)) or _trace(again) != _trace(done):
             self.stop.check()
             self.result = ["value", done["value"]] if done["value"] else None
             why = "diverged"
@@ -253,17 +315,20 @@ class Frame:
         tree, data = self.tree, step.entry.data
         self.unclaimed = {key for key, effect in step.effects.items() if effect.inline}
         self.derailed, self.last_run, self.unknown, self.stale = "", number, set(), set()
-        if isinstance(tree.sandbox, NoSandbox):  # nothing can be known about what it does
-            self.write("outside", step=number)
-            self.journal.commit(sync=True)
-        copy = "yes" if not self.parent else "try" if tree.copies or tree.must_save or self.journal.writer else "no"
+        self.unclaimed_by_threads = set() if step.done else step.effects.keys() - self.unclaimed
+        if not step.done and tree.link.can_act_unseen():
+            self.mark_outside()
+        is_kept = tree.copies or tree.must_save or tree.can_act or self.journal.writer
+        copy = "yes" if not self.parent else "try" if is_kept else "no"
         how = {"seed": data["seed"], "tapes": step.tapes, "copy": copy, "may_hand_over": self.standing is None}
         clock = Clock(self.id, number, tree.sandbox.timeout, self.stop, self.waits, self.output)
         self.playing, self.traffic = True, 0
         try:
-            status, text, value, threaded = self._ask(
+            status, text, value, threaded, lingers = self._ask(
                 "run", self.id, number, data["code"], data["turn"], how, clock=clock
             )
+            if isinstance(tree.sandbox, Sandbox) and tree.link.can_act_unseen() and (problem := self._ask("flush")[0]):
+                status, text, value = "failed", problem, None
         finally:
             self.playing, self.output, self.printed = False, [], 0
         tree.replay_cost += clock.used + 0.002
@@ -271,9 +336,13 @@ class Frame:
             lines = text.rpartition("\n")[0] if text.endswith("Interrupted") else text
             status, text = "failed", f"{lines}\n{prompt.note('timeout', seconds=clock.limit)}".lstrip()
         self.result = ["own", self.id]
+        is_behind = self.unclaimed or (self.unclaimed_by_threads and not lingers)
+        if is_behind and not (self.derailed or self.stop.error):
+            self.derailed = "diverged"
         if self.derailed:
             return None
-        once = clock.expired or step.outside
+        # A thread that outlives its cell may act later, and a replay would start it again.
+        once = clock.expired or step.outside or (lingers and tree.can_act)
         return {
             "status": status,
             "text": text,
@@ -318,7 +387,10 @@ class Frame:
         step = self.journal.records[call].steps[number]
         fields = {"code": step.entry.data["code"][:300], "names": names, "effects": self._effects(step)}
         self.journal.append("lost", call, step=number)
-        self.journal.append("notice", self.listener, text=prompt.note("lost", why=prompt.note(f"why_{why}"), **fields))
+        text = prompt.note("lost", why=prompt.note(f"why_{why}"), **fields)
+        if why == "diverged":
+            text += " " + prompt.note("look_again")
+        self.journal.append("notice", self.listener, text=text)
         self.tree.must_save = True
 
     def _effects(self, step: Step) -> str:
@@ -332,7 +404,6 @@ class Frame:
         return " " + prompt.note("effects", calls=calls) if calls else ""
 
 
-def _trace(run: Data, first: Data) -> tuple[str, str]:
-    """What must be the same when a cell is run again. Addresses differ, and so may what threads print."""
-    text = run["text"] + ("" if first["threaded"] else run["output"])
-    return run["status"], re.sub(r"\b0x[0-9a-f]{6,}|invocant-[\w-]+", "", text)
+def _trace(run: Data) -> tuple[str, str]:
+    """What must be the same when a cell is run again. Addresses and the scratch folder differ."""
+    return run["status"], re.sub(r"\b0x[0-9a-f]{6,}|invocant-[\w-]+", "", run["text"] + run["output"])

@@ -9,8 +9,9 @@ from invocant.core.frame import Frame
 from invocant.core.window import Window
 from invocant.errors import ContextOverflow, ModelError
 from invocant.hooks.base import overrides, wrap
-from invocant.hooks.budget import Budget, most_prompt_tokens
+from invocant.hooks.budget import Budget
 from invocant.hooks.meter import priced
+from invocant.hooks.reserving import reserved
 from invocant.models.base import Message, Reply, Request, Usage
 from invocant.models.failures import Unreachable
 from invocant.models.retry import with_retries
@@ -79,22 +80,25 @@ class _Steps:
 
     def _charge(self, request: Request, usage: Usage | None) -> None:
         """If the provider did not say what it billed, what was reserved is charged."""
-        call, model = self._frame.call, request.model
-        if usage is None and request.max_tokens:
-            tokens = most_prompt_tokens(request)
-            usd = model.worst_cost(tokens, request.max_tokens) if self._priced else None
-            usage = Usage(1, tokens, output_tokens=request.max_tokens, usd=usd or 0.0)
-        usage = usage if usage and usage.calls == 1 else replace(usage or Usage(), calls=1)
+        model = request.model
+        usage = usage or reserved(request, self._priced)
+        usage = usage if usage.calls == 1 else replace(usage, calls=1)
         usage = priced(model, usage) if self._priced else usage
         for budget in self._budgets:
             budget.charge(model, usage)
-        for above in (lineage := list(call.lineage())):
+        for above in self._frame.call.lineage():
             above.meter.add(model, usage)
-        tokens_seen = [budget.token for budget in self._budgets]
-        calls = [above.id for above in lineage]
-        self._frame.write(
-            "usage", model=model.name, usage=list(astuple(usage)), depth=call.depth, calls=calls, budgets=tokens_seen
-        )
+        self._frame.write("usage", **self._bill(request, usage))
+
+    def _bill(self, request: Request, usage: Usage) -> dict[str, Any]:
+        call = self._frame.call
+        return {
+            "model": request.model.name,
+            "usage": list(astuple(usage)),
+            "depth": call.depth,
+            "calls": [above.id for above in call.lineage()],
+            "budgets": [budget.token for budget in self._budgets],
+        }
 
     def _record(self, request: Request) -> None:
         """The request as a delta: null if it is the window as it stands, or else runs of it among other messages."""
@@ -113,5 +117,6 @@ class _Steps:
                     delta[-1][1] += 1
                 else:
                     delta.append([at, at + 1])
-        self._frame.write("request", model=request.model.name, delta=delta)
+        most = self._bill(request, reserved(request, self._priced))
+        self._frame.write("request", model=request.model.name, delta=delta, reserved=most)
         journal.commit()  # the last turn is then safe, and visible, while the model thinks

@@ -1,6 +1,7 @@
 """What the sandbox asks of the host. Tool calls and sub-calls are answered from the record if it has them."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,7 @@ from invocant.core.subcall import SubCall
 from invocant.core.toolcall import use
 from invocant.core.tree import Tree
 from invocant.journal.journal import root_of
-from invocant.journal.record import Effect
+from invocant.journal.record import Effect, Step
 from invocant.repl import codec
 from invocant.repl.channel import Closed
 from invocant.repl.errors import DeadReference
@@ -52,10 +53,16 @@ def _effect(tree: Tree, call: str, step: int, inline: bool, request: bytes, perf
         cell = frame.record.steps.get(step)
         effect = cell.effects.get(key) if cell else None
         frame.unclaimed.discard(key)
+        if key in frame.unclaimed_by_threads:
+            with tree.lock:
+                frame.unclaimed_by_threads.discard(key)
+                frame.last_claim = time.monotonic()
+                if not frame.unclaimed_by_threads:
+                    tree.lock.notify_all()
         if not (effect and effect.result) and cell and step == frame.last_run and frame.playing:
             if frame.stale:
                 frame.derailed = "block"
-            elif not effect and (cell.done or (inline and frame.unclaimed)):
+            elif not effect and (cell.done or (inline and frame.unclaimed) or not _catches_up(frame, cell)):
                 frame.derailed = "diverged"
             if frame.derailed:
                 return STOP
@@ -63,6 +70,20 @@ def _effect(tree: Tree, call: str, step: int, inline: bool, request: bytes, perf
         return STOP if answer is None or frame.stop.error else answer
     finally:
         frame.waits.pop()
+
+
+def _catches_up(frame: Frame, cell: Step) -> bool:
+    """Hold a new request until the cell's threads have made their recorded ones, or it might repeat one in disguise."""
+    if not frame.unclaimed_by_threads:
+        return True
+    patience = min(2 + cell.last_time - cell.entry.at, frame.tree.sandbox.timeout)
+    began = time.monotonic()
+    with frame.tree.lock:
+        while frame.unclaimed_by_threads and not (frame.derailed or frame.stop.error):
+            if time.monotonic() > max(began, frame.last_claim) + patience:
+                return False
+            frame.tree.lock.wait(0.1)
+    return True
 
 
 def _use(tree: Tree, lane: int, call: str, step: int, inline: bool, id: str, op: str, name: str, data: bytes) -> Any:
@@ -73,7 +94,11 @@ def _use(tree: Tree, lane: int, call: str, step: int, inline: bool, id: str, op:
             # Until the model has had its say, a retry loop must not turn "unknown" into "twice".
             frame.unknown.add(request)
         if not (effect and effect.result):
-            return use(frame, place, inline, request in frame.unknown, id, op, name, data)
+            try:
+                return use(frame, place, inline, request in frame.unknown, id, op, name, data)
+            finally:
+                if tree.after_tool:
+                    tree.after_tool()
         if op == "exit":
             frame.stale.discard(id)
         elif op == "enter" and effect.result[0] != "error" and (call, step, id) not in tree.entered:
@@ -95,7 +120,7 @@ def _invoke(tree: Tree, lane: int, call: str, step: int, inline: bool, token: in
     # Previews stay out of it, since they may hold addresses.
     digests = [(name, i.digest) for name, i in announced.inputs.items()]
     kind = str(announced.returns).partition("\n")[0]
-    request = repr((digests, kind, announced.batch))
+    request = repr((digests, kind, announced.batch)) + announced.thread
     return _effect(tree, call, step, inline, request.encode(), perform)
 
 

@@ -9,18 +9,21 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from invocant.core import loop, prompt, requests
-from invocant.core.call import drive, history_of, record_end, stop_everything, take_over_spending, through_hooks
+from invocant.blocks import entered, follow_work
+from invocant.core import files, loop, prompt, requests
+from invocant.core.call import drive, history_of, record_end, stop_everything, through_hooks
 from invocant.core.frame import Frame
+from invocant.core.marks import Identity, digest_of
+from invocant.core.run import Place
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
+from invocant.core.spending import take_over_spending
 from invocant.core.tree import Tree
 from invocant.errors import CallFailed, Cancelled, GaveUp, Reject, StoreError, UsageError
 from invocant.hooks.base import Call
 from invocant.hooks.budget import Budget
 from invocant.journal.journal import Journal
 from invocant.models.model import Model, default_model
-from invocant.options import entered
 from invocant.repl import returns
 from invocant.repl.calls import describe
 from invocant.repl.codec import Untransferable
@@ -53,26 +56,35 @@ class Root:
             raise UsageError(str(error)) from None
 
     @cached_property
-    def digest(self) -> str:
-        """Tells this call from one with other inputs. Objects with state count as equal, and paths by name."""
+    def identity(self) -> Identity:
+        inputs = {name: value for name, value in self.inputs.items() if name not in self.presets}
+        return Identity(inputs, str(self._described).partition("\n")[0])
+
+    def digest_with_files(self) -> str:
+        return digest_of(self.identity.marks | files.contents(map(str, self.identity.paths)))
+
+    def digest_in_version_1(self) -> str:
+        """What release 0.1.0 knew this call by. Objects with state count as equal, and paths by name."""
         names = sorted(self.inputs.keys() - self.presets)
         digest, boundary = sha256(repr((names, str(self._described).partition("\n")[0])).encode()), Boundary()
         for name in names:
             digest.update(self._encode(boundary, name, self.inputs[name], "", Path.absolute))
         return digest.hexdigest()[:24]
 
-    def run(self, journal: Journal, id: str) -> Any:
+    def run(self, place: Place, end: dict[str, Any] | None = None) -> Any:
+        """`end` is this call's, if it has ended and is no longer the last of its record."""
+        journal, id = place.journal, place.id
         settings, parent = self.settings, self.settings.within.call if self.settings.within else None
         model = parent.model if parent and not settings.model else settings.model or default_model()
         call = Call(dict(self.inputs), model, id, settings.ordered_hooks(), parent, self.returns, self.batch)
         call.depth, call.loop = parent.depth + 1 if parent else 0, settings.loop
         take_over_spending(call, settings, journal)
-        if (end := journal.records[self._record(id)].end) and end["id"] == id and end["final"]:
+        if (end := end or journal.records[self._record(id)].end) and end["id"] == id and end["final"]:
             return self._stored(end, call, journal)
         # An `invoke` that a hook makes is not part of this call, and must not come back through that hook.
         token = entered.set(tuple(o for o in entered.get() if isinstance(o, Model | Budget | Sandbox | NoSandbox)))
         try:
-            result = through_hooks(call, settings.stops, lambda c, attempt: self._attempt(c, journal, attempt))
+            result = through_hooks(call, settings.stops, lambda c, attempt: self._attempt(c, place, attempt))
         except BaseException as error:
             if parent and not (error is self._bad_input or isinstance(error, CallFailed | Reject | Cancelled)):
                 stop_everything(parent, error)
@@ -112,9 +124,10 @@ class Root:
         except REFUSED as error:
             raise StoreError(f"This call has finished, but its stored result cannot be rebuilt: {error}") from None
 
-    def _attempt(self, call: Call, journal: Journal, id: str) -> Any:
+    def _attempt(self, call: Call, place: Place, id: str) -> Any:
         call.model.context_window  # noqa: B018 - a missing key or model file is reported before anything starts
-        tree = Tree(journal, self.boundary, self.settings, requests.serve)
+        tree = Tree(place.journal, self.boundary, self.settings, requests.serve)
+        tree.after_tool = place.after_tool
         frame = tree.root = Frame(tree, call, self._record(id), self.settings)
         patient = True
         try:
@@ -137,9 +150,11 @@ class Root:
         except UsageError as error:
             self._bad_input = error  # if a tool made this call, the tool may handle it
             raise
+        if self.boundary.lent:
+            follow_work()  # a tool may start threads
         frame.returns = self._described
-        files = ((path, os.stat(path)) for path in grants if os.path.isfile(path))
-        stamps = {path: f"{stat.st_size} {stat.st_mtime_ns}" for path, stat in files}
+        statuses = ((path, os.stat(path)) for path in grants if os.path.isfile(path))
+        stamps = {path: f"{stat.st_size} {stat.st_mtime_ns}" for path, stat in statuses}
         if record.opening != id:
             self._begin(
                 frame,

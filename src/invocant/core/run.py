@@ -2,12 +2,14 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from hashlib import sha256
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from invocant.blocks import entered
+from invocant.core.roster import Arrival, Begun, Roster
+from invocant.core.spending import take_over_pools
 from invocant.errors import BudgetExceeded, Cancelled, StoreError, UsageError
 from invocant.journal.journal import Journal
 from invocant.options import Option
@@ -18,11 +20,17 @@ if TYPE_CHECKING:
 
     Location = str | os.PathLike[str] | Store | None
 
+PATIENCE = 2  # seconds that an unknown call waits for the recorded ones that may be starting beside it
+
 
 def finish(writer: "Writer", error: BaseException | None) -> None:
     """Note how it ended, for listings, and give up the lease. The first error is the one to report."""
-    with suppress(*[StoreError] * bool(error)), writer:
-        writer.update(status=status_of(error), error=str(error or "")[:500])
+    try:
+        with writer:
+            writer.update(status=status_of(error), error=str(error or "")[:500])
+    except StoreError:
+        if error is None:
+            raise
 
 
 def status_of(error: BaseException | None) -> str:
@@ -31,10 +39,38 @@ def status_of(error: BaseException | None) -> str:
     return "failed" if isinstance(error, Exception) and not isinstance(error, Cancelled | BudgetExceeded) else "stopped"
 
 
+class CallName(Option):
+    """Says which call of a `Run` this is, in place of the fields of the objects that it is given.
+
+    `name` is text or a number, or a function from a call's inputs to one.
+    """
+
+    guards = False
+
+    def __init__(self, name: str | int | Callable[[Mapping[str, Any]], str | int]) -> None:
+        self.name = name
+
+    def of(self, inputs: Mapping[str, Any]) -> str:
+        name = self.name(inputs) if callable(self.name) else self.name
+        if not isinstance(name, str | int):
+            raise UsageError(f"A CallName is text or a whole number, not a {type(name).__name__}.")
+        return str(name)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a call is recorded."""
+
+    journal: Journal
+    id: str
+    after_tool: Callable[[], None] | None = None
+
+
 class Run(Option):
     """Makes the calls that it covers durable. `store` is a SQLite path or a PostgreSQL URL.
 
     `key` keys the hash chain. `meta` is kept for listings, and `command` in the chain, to say how to run it again.
+    With `same_inputs`, files and host objects are taken to be those of the recorded calls, and are not compared.
     """
 
     def __init__(
@@ -45,90 +81,148 @@ class Run(Option):
         key: str | bytes | None = None,
         meta: dict[str, Any] | None = None,
         command: dict[str, Any] | None = None,
+        same_inputs: bool = False,
     ) -> None:
-        self.id, self._store, self._key, self._meta, self._command = id, store, key, meta or {}, command
+        self.id = id
+        self._store, self._key = store, key
+        self._meta, self._command = meta or {}, command
+        self._same_inputs = same_inputs
         self._lock = threading.Condition()
-        self._users = self._live = 0
-        self._overlapped = False
+        self._users = 0  # blocks and calls that hold the lease
+        self._blocks = 0
+        self._live = 0  # calls that are running
+        self._taken: set[str] = set()  # by this pass of the program, whose threads may outlast its block
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
 
     def __enter__(self) -> Self:
-        self._acquire()
+        with self._lock:
+            self._acquire(is_new_pass=True)
+            self._blocks += 1
         return super().__enter__()
 
     def __exit__(self, *exc_info: Any) -> None:
         super().__exit__()
-        self._release(exc_info[1])
+        with self._lock:
+            self._blocks -= 1
+            self._release(exc_info[1])
 
     @contextmanager
-    def claim(self, digests: list[str], title: str) -> Iterator[tuple[Journal, list[str]]]:
-        """The journal, and the ids of the calls with these inputs, which are the same each time the program runs."""
-        digest = sha256(" ".join(digests).encode()).hexdigest()
-        self._acquire()
+    def claim(self, arrivals: list[Arrival]) -> Iterator[list[Place]]:
+        """The place of each of these calls, which is the same each time the program runs."""
+        in_block = self in entered.get()
+        self._acquire(is_new_pass=not in_block)
         error = None
         try:
             with self._lock:
-                self._claims[digest] += 1
-                key = sha256(f"{digest} {self._claims[digest]}".encode()).hexdigest()[:16]
-                self._begin(key, title)
-                self._writer.update(status="running")
-                self._worked = True
-                if self._command:
-                    self._journal.append("command", "", **self._command)
-                    self._journal.commit()
-                self._live += 1
+                ids = self._identify(arrivals, in_loop=in_block or self._blocks > 0 or len(arrivals) > 1)
+                self._start_work()
             try:
-                yield self._journal, [key] if len(digests) == 1 else [f"{key}-{i}" for i in range(len(digests))]
+                yield [self._place(arrival, id) for arrival, id in zip(arrivals, ids, strict=True)]
             finally:
-                with self._lock:
-                    self._live -= 1
+                with self._lock, suppress(StoreError):  # then the calls report it
+                    self._end_work(arrivals, ids)
         except BaseException as raised:
             error = raised
             raise
         finally:
             self._release(error)
 
-    def _begin(self, key: str, title: str) -> None:
-        if key in self._unclaimed:
-            del self._unclaimed[key]
-            self._matched = True
+    def _identify(self, arrivals: list[Arrival], in_loop: bool) -> list[str]:
+        roster = self._roster
+        roster.files.forget_listings()
+        if ids := roster.find_in_version_1(arrivals):
             self._lock.notify_all()
-            return
-        # Calls that overlap come in any order. Among them an unknown one is fine, provided that some other is known.
-        if self._unclaimed and not ((self._overlapped or self._live) and self._lock.wait_for(lambda: self._matched, 2)):
-            raise UsageError(
-                f"The run {self.id!r} was started with other inputs: its next call was "
-                f"{next(iter(self._unclaimed.values()))!r}. To resume it, give the same task, return type and inputs, "
-                "tools included. Otherwise use a new id. To keep several calls in one run, put them in `with Run(...)`."
-            )
-        if not self._journal.begun:
-            self._writer.update(title=title)
-        self._journal.append("begin", "", key=key, title=title, beside=self._live)
+            return ids
+        found: list[Begun | None] = []
+        try:
+            found.extend(map(roster.find, arrivals))
+            for arrival, begun in zip(arrivals, found, strict=True):
+                roster.reach(begun) if begun else self._check_new(arrival, in_loop)
+        except BaseException:
+            roster.give_back(begun.id for begun in found if begun)
+            raise
+        self._lock.notify_all()
+        if not self._journal.of_run:
+            self._writer.update(title=arrivals[0].title)
+        roots = [root for arrival in arrivals for root in arrival.roots]
+        roster.files.use(roots, arrivals[0].writable)
+        ids = []
+        for arrival, begun in zip(arrivals, found, strict=True):
+            ids.append((begun or roster.begin(arrival, beside=self._live)).id)
+            like = ids[-1] if ids[-1] in self._journal.bills else roster.last_like(arrival)
+            take_over_pools(self._journal, arrival.settings, ids[-1], like)
+        return ids
 
-    def _acquire(self) -> None:
+    def _check_new(self, arrival: Arrival, in_loop: bool) -> None:
+        in_any_order = self._roster.overlapped or self._live > 0
+        patience = PATIENCE if in_any_order else 0
+        if not self._lock.wait_for(lambda: self._roster.is_new(arrival, in_loop, in_any_order), patience):
+            raise self._roster.other_inputs(arrival)
+
+    def _start_work(self) -> None:
+        self._writer.update(status="running")
+        self._worked = True
+        if self._command:
+            self._journal.append("command", "", **self._command)
+            self._journal.commit()
+        self._live += 1
+
+    def _place(self, arrival: Arrival, id: str) -> Place:
+        def after_tool() -> None:
+            if places := arrival.identity.changed():
+                with self._lock:
+                    if self._users:
+                        self._roster.note_changes(places)
+
+        return Place(self._journal, id, after_tool if arrival.identity.objects else None)
+
+    def _end_work(self, arrivals: list[Arrival], ids: list[str]) -> None:
+        self._live -= 1
+        roster = self._roster
+        for arrival in arrivals:
+            roster.note_changes(arrival.identity.changed(at_last=True))
+        if not all(map(self._journal.has_finished, ids)):
+            roster.give_back(ids)
+            roster.files.forget_listings()
+            roster.files.note({root for arrival in arrivals for root in arrival.roots})
+
+    def _acquire(self, is_new_pass: bool) -> None:
         from invocant.journal.store import Store
 
         with self._lock:
             if not self._users:
+                if is_new_pass:
+                    self._taken = set()
                 store = Store.open(self._store, key=self._key)
                 self._writer = store.writer(self.id, "run", meta=self._meta, wait=1)
                 try:
                     self._journal = Journal(self.id, store, self._writer)
+                    self._roster = Roster(self._journal, self._taken, self._same_inputs)
                 except BaseException:
                     self._writer.close()
                     raise
-                self._worked = not self._journal.begun  # otherwise, a program with other inputs leaves no mark
-                self._claims: Counter[str] = Counter()
-                self._unclaimed = {begun["key"]: begun["title"] for begun in self._journal.begun}
-                self._matched = False
-                self._overlapped = any(begun["beside"] for begun in self._journal.begun)
+                self._was_resumed = bool(self._journal.of_run)
+                self._worked = not self._was_resumed  # otherwise, a program with other inputs leaves no mark
             self._users += 1
 
     def _release(self, error: BaseException | None) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users:
-                del self._journal
-                finish(self._writer, error) if self._worked else self._writer.close()
+            if self._users:
+                return
+            journal, roster = self._journal, self._roster
+            del self._journal, self._roster
+            if not self._worked:
+                self._writer.close()
+                return
+            try:
+                with suppress(StoreError):  # `finish` reports it
+                    roster.files.close()
+                    if self._was_resumed and error is None and journal.store:
+                        from invocant.hooks.pending import withdraw
+
+                        withdraw(journal.store, self.id)
+            finally:
+                finish(self._writer, error)

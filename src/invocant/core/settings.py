@@ -1,5 +1,6 @@
 """Options, folded into the settings of one call."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -13,7 +14,7 @@ from invocant.hooks.limits import Limits
 from invocant.journal.journal import Journal
 from invocant.models.model import Model
 from invocant.options import Option
-from invocant.repl.calls import check_names
+from invocant.repl.calls import check_inputs
 from invocant.sandbox.policy import NoSandbox, Sandbox
 from invocant.sandbox.values import Boundary
 from invocant.stop import Stop
@@ -27,9 +28,11 @@ DEFAULT_DEPTH = 16
 class scope(Option):
     """Variables that every call below inherits."""
 
+    guards = False
+
     def __init__(self, /, **variables: Any) -> None:
         try:
-            check_names(variables)
+            check_inputs(variables, Option)
         except ValueError as error:
             raise UsageError(str(error)) from None
         self.variables = variables
@@ -56,6 +59,8 @@ class Within(Option):
     key: str
     stop: Stop
     numbers: Iterator[int] = field(default_factory=count)
+    occurrences: defaultdict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by inputs
+    names_of_guards = "the call whose tool started it"
 
 
 @dataclass(frozen=True)

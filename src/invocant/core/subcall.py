@@ -3,9 +3,10 @@
 from itertools import takewhile
 from typing import Any
 
-from invocant.core.call import attempt_ids, drive, record_end, take_over_spending, through_hooks
+from invocant.core.call import attempt_ids, drive, record_end, through_hooks
 from invocant.core.frame import Frame
 from invocant.core.shown import REFUSED, Shown
+from invocant.core.spending import take_over_spending
 from invocant.errors import CallFailed, Reject, UsageError
 from invocant.hooks.base import Call, Held, Hook
 from invocant.hooks.budget import Budget

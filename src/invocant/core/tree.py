@@ -35,10 +35,15 @@ class Tree:
         self.frames: dict[str, Frame] = {}
         self.caps: dict[str, Hook] = {}  # that model code has made
         self.entered: dict[tuple[str, int, str], Callable[[], object]] = {}  # the way out of each `with` block
-        self.lock = threading.Lock()
+        self.lock = threading.Condition()
+        self.after_tool: Callable[[], None] | None = None
+        self.has_acted = False  # on the world, by itself
+        sandbox = self.sandbox
+        self.can_act = not isinstance(sandbox, Sandbox) or bool(sandbox.write or sandbox.network or sandbox.subprocess)
         hooks = [hook for level in settings.levels() for hook in level.hooks if hook.sees_values]
         self.copies = any(overrides(hook, "invoke") or overrides(hook, "execute") for hook in hooks)
         self.must_save = False  # something has run that a replay could not repeat
+        self.has_raced = False  # threads have run, which a replay might not repeat
         self.replay_cost = 0.0  # seconds since the last checkpoint
         self.retained = 0  # bytes of tool results since then
         self._serve, self._context = serve, contextvars.copy_context()
@@ -47,9 +52,8 @@ class Tree:
     def start(self) -> None:
         sandbox, record = self.sandbox, self.root.record
         grants = [path for path in map(Path, record.grants) if path.exists()]
-        self.link = Link(sandbox, grants, record.tables, self._handle)
-        reaches_outside = isinstance(sandbox, Sandbox) and bool(sandbox.write or sandbox.network or sandbox.subprocess)
-        self.link.channel.nudge("setup", record.seed, self.copies, reaches_outside)
+        self.link = Link(sandbox, grants, record.tables, self._handle, self._before_act)
+        self.link.channel.nudge("setup", record.seed, self.copies)
 
     def guarded(self, action: Callable[[], T]) -> T:
         """Run an action of the root's. If the sandbox is lost, start another and try again: the action replays."""
@@ -69,6 +73,8 @@ class Tree:
 
     def close(self, patient: bool) -> None:
         if hasattr(self, "link"):
+            if patient and self.can_act and not self.link.channel.closed:
+                self.root.finish()
             self.link.close()
             self.link.settle(30 if patient else 0.5)
         self.leave_blocks()
@@ -81,6 +87,20 @@ class Tree:
             if key[: len(cell)] == cell:
                 with suppress(Exception):
                     self.entered.pop(key)()
+
+    def _before_act(self, lane: int) -> None:
+        """The kernel holds a thread that is about to act on the world. If it is not known, it may be any cell's."""
+        playing = [frame for frame in list(self.frames.values()) if frame.playing]
+        on_lane = [frame for frame in playing if frame.lane == lane]
+        actors = [max(on_lane, key=lambda frame: frame.call.depth)] if on_lane else playing
+        live = [frame for frame in actors if not frame.is_repeating]
+        if actors and not live:
+            for frame in actors:
+                frame.derailed = "diverged"
+            raise PermissionError("a finished cell is only being replayed")
+        self.has_acted = True
+        for frame in live:
+            frame.mark_outside()
 
     def _handle(self, lane: int, op: str, args: list[Any]) -> Any:
         if lane == MAIN:

@@ -4,7 +4,8 @@ import threading
 import time
 from collections import defaultdict
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgpack
 
@@ -16,7 +17,13 @@ if TYPE_CHECKING:
     from invocant.journal.store import Store
     from invocant.journal.writer import Writer
 
-Bill = tuple[str, int, tuple[str, ...]]  # model, depth, and the tokens of the budgets that were charged
+_OF_RUN = ("begin", "files", "sitting")
+
+
+class Bill(NamedTuple):
+    model: str
+    depth: int
+    budgets: tuple[str, ...]  # the tokens of those that were charged
 
 
 def root_of(call: str) -> str:
@@ -28,7 +35,16 @@ class Journal:
         self.id, self.store, self.writer = id, store, writer
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.bills: dict[str, dict[Bill, Usage]] = {}  # for each call, what it and all below it spent
-        self.begun: list[Data] = []  # the host's calls, in a run
+        self.paid_by: defaultdict[str, set[str]] = defaultdict(set)  # the host's calls, by pool
+        self.billed: set[str] = set()  # the host's calls that have spent anything
+        self.inherited: set[str] = set()  # the pools that a budget of this process has taken over
+        self.given: set[str] = set()  # the tokens of this process's budgets
+        self.of_run: list[Entry] = []  # about the host's calls and their inputs
+        self.changing: set[str] = set()  # fields of host objects that the calls change, which so tell none apart
+        self.has_version_1 = False  # some requests were made by release 0.1.0
+        self.last_time = 0.0  # of the last entry that was loaded
+        self._pools: dict[str, str] = {}  # for a budget's token, that of the first budget in its place
+        self._in_flight: defaultdict[str, list[Data]] = defaultdict(list)  # each call's requests, as reserved
         self.preamble: list[Data] = []  # the fixed start of every prompt
         self.total = Usage()
         self._base: tuple[int, Data] = (0, {})  # a session is loaded from here, not from its first entry
@@ -37,6 +53,17 @@ class Journal:
         self._lock = threading.RLock()
         if store:
             self._load(store)
+
+    @property
+    def length(self) -> int:
+        return self.writer.seq if self.writer else self._seq
+
+    def pool_of(self, token: str) -> str:
+        return self._pools.get(token, token)
+
+    def has_finished(self, call: str) -> bool:
+        end = self.records[call].end if call in self.records else None
+        return bool(end and end["final"])
 
     def append(self, kind: str, call: str, /, **data: Any) -> Entry:
         with self._lock:
@@ -91,18 +118,16 @@ class Journal:
                 opens = call == root and not self.store  # to start from, should the checkpoint not load
                 record.steps = {n: step for n, step in record.steps.items() if opens and step.entry.kind == "open"}
 
-    def reload(self, root: str) -> None:
-        """Read a tree's whole record again, because its checkpoint will not load."""
-        if not self.store:
-            return
-        self.commit()
-        records: defaultdict[str, Record] = defaultdict(Record)
-        for entry in self.store.entries(self.id):
-            if root_of(entry.call) == root:
-                records[entry.call].fold(entry)
-        with self._lock:
-            for call, record in records.items():
-                vars(self.records[call]).update(vars(record))
+    def input_of(self, root: str, name: str) -> bytes | None:
+        """An input as the host last gave it, unless the call has handed over since."""
+        opens = [step.entry for step in reversed(self.records[root].steps.values()) if step.entry.kind == "open"]
+        stored = self.store.entries(self.id, kinds=["open"], call=root, reverse=True) if self.store else ()
+        for entry in chain(opens, stored):
+            if entry.data["form"] == "handover":
+                break
+            if name in entry.data["inputs"]:
+                return bytes(entry.data["inputs"][name])
+        return None
 
     def _load(self, store: "Store") -> None:
         states: dict[str, Data] = {}
@@ -116,21 +141,34 @@ class Journal:
                 )
         for entry in store.entries(self.id, after=self._base[0]):
             self._fold(entry)
+            self.last_time = entry.at
+        self._charge_lost_requests()
         for call, state in states.items():
             if self.records[call].count:  # it has not finished since
                 self.records[call].checkpoint = state
 
+    def _charge_lost_requests(self) -> None:
+        """The provider bills a request whether or not its sender lives to read the reply."""
+        if self.writer:
+            for call, requests in list(self._in_flight.items()):
+                for reserved in requests.copy():
+                    self.append("usage", call, **reserved)
+
     def _fold(self, entry: Entry) -> None:
         data = entry.data
         match entry.kind:
+            case "request" if "reserved" in data:
+                self._in_flight[entry.call].append(data["reserved"])
+            case "request":
+                self.has_version_1 = True
             case "usage":
-                usage, bill = Usage(*data["usage"]), (data["model"], data["depth"], tuple(data["budgets"]))
-                self.total += usage
-                for call in data["calls"]:
-                    bills = self.bills.setdefault(call, {})
-                    bills[bill] = bills[bill] + usage if bill in bills else usage
-            case "begin":
-                self.begun.append(data)
+                self._fold_usage(entry)
+            case "changing":
+                self.changing.update(data["places"])
+            case "heir":
+                self._pools[data["budget"]] = data["pool"]
+            case kind if kind in _OF_RUN:
+                self.of_run.append(entry)
             case "command":
                 pass
             case "preamble":
@@ -146,3 +184,16 @@ class Journal:
                     advanced += [data["object"]] * (data["object"] not in advanced)
                 elif kind == "end" and data["final"] and data["id"] in self._trees:  # never a session's message
                     self.forget(entry.call, finished=True)
+
+    def _fold_usage(self, entry: Entry) -> None:
+        data = entry.data
+        usage, bill = Usage(*data["usage"]), Bill(data["model"], data["depth"], tuple(data["budgets"]))
+        self.total += usage
+        for call in data["calls"]:
+            bills = self.bills.setdefault(call, {})
+            bills[bill] = bills[bill] + usage if bill in bills else usage
+        if requests := self._in_flight.pop(entry.call, [])[1:]:
+            self._in_flight[entry.call] = requests
+        for token in bill.budgets if self.store else ():
+            self.paid_by[self.pool_of(token)].add(data["calls"][-1])
+            self.billed.add(data["calls"][-1])

@@ -7,7 +7,8 @@ from invocant.journal.entry import Entry
 
 Data = dict[str, Any]
 _SNAPSHOT = ["count", "turn_count", "first_turn", "messages", "size", "notices", "grants", "digests", "seed"]
-_SNAPSHOT += ["opening", "end", "advanced", "tables"]
+_SNAPSHOT += ["opening", "end", "advanced", "tables", "answered"]
+MAX_ANSWERED = 100
 
 
 @dataclass(slots=True)
@@ -27,6 +28,7 @@ class Step:
     entry: Entry
     done: Data | None = None
     outside: bool = False  # it had effects by itself
+    last_time: float = 0.0  # of its latest effect
     lost: bool = False  # it could not be replayed, and the model has been told
     tapes: dict[str, list[int]] = field(default_factory=dict)
     effects: dict[str, Effect] = field(default_factory=dict)
@@ -54,6 +56,8 @@ class Record:
     stamps: dict[str, str] = field(default_factory=dict)  # the size and time of those that are files
     advanced: list[str] = field(default_factory=list)  # host iterators among the inputs that have been read from
     digests: dict[str, bytes] = field(default_factory=dict)  # of a session's preset inputs
+    marks: dict[str, bytes] | None = None  # of the inputs of the message that is under way
+    answered: dict[str, int] = field(default_factory=dict)  # the seq of the latest messages' ends, by their names
     end: Data | None = None
     checkpoint: Data | None = None  # `state` after so many `steps`, and the names `lost` from it
 
@@ -75,6 +79,7 @@ class Record:
                 self._turn(data)
             case "tool" | "invoke" if step:
                 step.effects[data["key"]] = Effect(data["name"], data["inline"])
+                step.last_time = entry.at
             case "result" if step:
                 effect = step.effects.setdefault(data["key"], Effect(data["name"], False))
                 effect.unknown = data.get("unknown", False)
@@ -100,6 +105,10 @@ class Record:
                 self.size = sum(map(size_of, self.messages))
             case "end":
                 self.end = data
+                if data["final"] and entry.call == "session":
+                    self.answered[data["id"].split("-")[1]] = entry.seq
+                    if len(self.answered) > MAX_ANSWERED:
+                        del self.answered[next(iter(self.answered))]
 
     def _add(self, entry: Entry) -> None:
         self.steps[self.count] = Step(entry)
@@ -112,6 +121,7 @@ class Record:
             self.messages, self.size, self.first_turn = [], 0, self.turn_count
         if data["form"] != "handover":
             self.opening, self.spent_turns, self.end = data["opening"], 0, None
+            self.marks = data.get("marks")
         elif self.final:
             self.spent_turns += 1
         self.settled, self.reply, self.final, self.task = self.count, None, False, data["prompt"]

@@ -190,6 +190,15 @@ class Store:
                 return first["seq"], data
         return None
 
+    def drop_checkpoint(self, id: str) -> None:
+        """Give up a checkpoint that will not load. The state is then rebuilt by replay, as far as it can be."""
+        with self._database.write(sync=True) as connection:
+            if not (journal := self._locked(connection, id)):
+                raise UsageError(f"There is no {id!r} in the store")
+            if live(self._database, journal):
+                raise Busy(f"Cannot drop the checkpoint of {id!r}: it is in use by a writer")
+            connection.execute(checkpoints.delete().where(checkpoints.c.journal == journal["number"]))
+
     def info(self, id: str) -> Info | None:
         journal = self._journal(id)
         return self._info(journal) if journal else None

@@ -31,6 +31,8 @@ _connecting = threading.RLock()
 class Model(Option):
     """A model, as "provider/model" or a `Backend` of your own. Other keywords go into every request."""
 
+    guards = False
+
     def __init__(
         self,
         name: str | os.PathLike[str] | Backend,

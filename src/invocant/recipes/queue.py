@@ -91,9 +91,11 @@ class Queue:
         if not self._path:
             return []
         try:
+            if not os.path.exists(self._path):
+                os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))  # SQLite would let everyone read it
             with closing(sqlite3.connect(self._path, isolation_level=None)) as connection:
                 return connection.execute(statement, values).fetchall()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(f"The queue in {self._path} cannot be used: {error}") from error
 
 

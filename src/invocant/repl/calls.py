@@ -7,7 +7,7 @@ import keyword
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from invocant.repl import codec, many, references, returns
 from invocant.repl.errors import CallFailed
@@ -35,7 +35,7 @@ class scope(Option):
     """scope(**variables): variables that every call below inherits."""
 
     def __init__(self, /, **variables: Any) -> None:
-        check_names(variables)
+        check_inputs(variables, Option)
         self.variables = variables
 
 
@@ -58,10 +58,13 @@ class Limits(_Cap):
         super().__init__(turns=turns, depth=depth)
 
 
-def check_names(inputs: Mapping[str, Any]) -> None:
-    for name in inputs:
+def check_inputs(inputs: Mapping[str, Any], option: type) -> None:
+    for name, value in inputs.items():
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise ValueError(f"the input name {name!r} is not a Python identifier, so it cannot be a variable")
+        if isinstance(value, option):
+            kind = type(value).__name__
+            raise ValueError(f"`{name}` would be an input, but {kind} is an option: pass it positionally")
 
 
 def split(arguments: tuple[Any, ...], inputs: Mapping[str, Any], option: type) -> tuple[list[Any], dict[str, Any], Any]:
@@ -85,7 +88,7 @@ def split(arguments: tuple[Any, ...], inputs: Mapping[str, Any], option: type) -
             raise ValueError("two return types were given")
         else:
             kind = argument
-    check_names(named)
+    check_inputs(named, option)
     return options, named, kind
 
 
@@ -95,22 +98,30 @@ def describe(inputs: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]
     return instructions, {name: preview(value, name) for name, value in inputs.items() if name not in instructions}
 
 
-def _outline(value: Any) -> Any:
-    if isinstance(value, History):
-        return len(value)
-    try:
-        return references.refer(value)
-    except codec.Untransferable:
-        return getattr(value, "__qualname__", type(value).__qualname__)
+class Digest(NamedTuple):
+    value: bytes
+    is_whole: bool  # it covers all of the input, which holds nothing but data and references
 
 
-def _digest(value: Any) -> bytes:
+def _digest(value: Any) -> Digest:
+    is_whole = True
+
+    def outline(item: Any) -> Any:
+        nonlocal is_whole
+        if isinstance(item, History):
+            return len(item)
+        try:
+            return references.refer(item)
+        except codec.Untransferable:
+            is_whole = False
+            return getattr(item, "__qualname__", type(item).__qualname__)
+
     try:
         # The hash of text is cached, and its seed is fixed.
-        data = b"%d" % hash(value) if type(value) in (str, bytes) else codec.encode(value, _outline)
+        data = b"%d" % hash(value) if type(value) in (str, bytes) else codec.encode(value, outline)
     except (codec.Untransferable, RuntimeError):  # RuntimeError: another thread is changing it
-        data = b""
-    return hashlib.sha256(data).digest()
+        data, is_whole = b"", False
+    return Digest(hashlib.sha256(data).digest(), is_whole)
 
 
 class Digests:
@@ -121,10 +132,10 @@ class Digests:
     """
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Any, bytes]] = {}
+        self._known: dict[int, tuple[Any, Digest]] = {}
         self._countdown = 0
 
-    def __call__(self, value: Any) -> bytes:
+    def __call__(self, value: Any) -> Digest:
         if type(value) in (str, bytes, int, float, bool):
             return _digest(value)
         if known := self._known.get(id(value)):
@@ -149,13 +160,17 @@ def _show(name: str, value: Any, copy: bool) -> tuple[bool, str, bytes | None]:
 
 
 def announce(
-    given: Given, copy: bool = False, digest: Any = lambda _: b"", seen: dict[Any, Any] | None = None, **more: Any
+    given: Given,
+    copy: bool = False,
+    digest: Any = lambda _: Digest(b"", True),
+    seen: dict[Any, Any] | None = None,
+    **more: Any,
 ) -> bytes:
     """What the host needs to know of a call. `seen` spares a batch from examining one value many times."""
     inputs, seen = {}, {} if seen is None else seen
     for name, value in (given.scope | given.inputs).items():
         if (name, id(value)) not in seen:
-            seen[name, id(value)] = (*_show(name, value, copy), digest(value))
+            seen[name, id(value)] = (*_show(name, value, copy), digest(value).value)
         inputs[name] = seen[name, id(value)]
     kind = None if given.returns is None else returns.describe(given.returns)
     return codec.encode({"inputs": inputs, "returns": kind, **more}, references.refer)
@@ -210,6 +225,8 @@ class Calls:
         for option in options:
             given.scope |= getattr(option, "variables", {})
         caps = [option.spec for option in options if isinstance(option, _Cap)]
+        if strand.name and "batch" not in more and not all(self.digests(v).is_whole for v in named.values()):
+            more["thread"] = strand.name  # or on replay, two threads' calls that look alike could change places
         return given, announce(given, self._kernel.copies, self.digests, seen, caps=caps, **more)
 
     def _ask(self, given: Given, announcement: bytes) -> Any:

@@ -1,195 +1,187 @@
-"""A namespace and its scratch folder as bytes. Only a sandbox ever unpickles them."""
+"""A namespace and its surroundings as bytes. Only a sandbox ever unpickles them."""
 
-import functools
-import hashlib
+import concurrent.futures
 import importlib
 import io
-import linecache
-import marshal
 import os
-import pickle
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.util import MAGIC_NUMBER
-from pathlib import Path
-from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import cloudpickle
+import msgpack
 
-from invocant.repl import cell, codec, references
-from invocant.repl.kernel import Kernel
-from invocant.repl.state import Given, Space, Turns
+from invocant.repl import closing
+from invocant.repl.pickling import MAX_BYTES, Jar
+from invocant.repl.state import Given, Space
 
-MAX_BYTES = 2**28
-_CACHED = type(functools.cache(id))
-_FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__qualname__", "__doc__", "__annotations__", "__dict__")
+if TYPE_CHECKING:
+    from invocant.repl.kernel import Kernel
 
-
-class _Bounded(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() + memoryview(data).nbytes > MAX_BYTES:
-            raise OverflowError("too large for a checkpoint")
-        return super().write(data)
+FILES = "the files in the working directory"
+_TAG = b"ivc2"  # in format version 1, Python's magic number stood here, and the pickle followed
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """A value and the containers in it, which other variables may share."""
-    yield value
-    for item in value.values() if type(value) is dict else value if type(value) in (list, tuple) else ():
-        if type(item) in (list, tuple, dict, set):
-            yield from _parts(item)
+class Pickled(NamedTuple):
+    """Variables, and where they were pickled."""
+
+    data: bytes
+    magic: bytes
+    scratch: str
+    installation: str
 
 
-def _function(code: Any, names: dict[str, Any], builtins: Any, closure: Any, source: str) -> FunctionType:
-    names["__builtins__"] = builtins
-    cell.remember(source)
-    return FunctionType(code, names, closure=closure)
+class Parked(NamedTuple):
+    """Variables that did not load under another Python or other packages, kept for when those are back."""
+
+    names: list[str]
+    failed_in: str  # the installation
+    pickled: Pickled
 
 
-def _assign(target: Any, attributes: dict[str, Any]) -> None:
-    for name, value in attributes.items():
-        setattr(target, name, value)
+@dataclass
+class Losses:
+    """The names of variables."""
+
+    lost: list[str] = field(default_factory=list)
+    parked: list[str] = field(default_factory=list)  # lost here, but kept
+    back: list[str] = field(default_factory=list)  # parked earlier, and now loaded
 
 
-def _cached(function: Any, options: dict[str, Any]) -> Any:
-    return functools.lru_cache(**options)(function)
-
-
-def _cell() -> CellType:
-    return CellType()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, space: Space, known: dict[int, Any]) -> None:
-        super().__init__(file)
-        self._space, self._known = space, known
-
-    def persistent_id(self, value: Any) -> Any:
-        return self._known.get(id(value))
-
-    def reducer_override(self, value: Any) -> Any:
-        # cloudpickle would give each function its own copy of the globals and closure cells that it shares.
-        if type(value) is FunctionType and value.__code__.co_filename.startswith(cell.PREFIX):
-            source = "".join(linecache.getlines(value.__code__.co_filename))[:-1]
-            args = (value.__code__, value.__globals__, value.__globals__["__builtins__"], value.__closure__, source)
-            return _function, args, {name: getattr(value, name) for name in _FUNCTION_STATE}, None, None, _assign
-        if type(value) is _CACHED and value.__module__ == "__main__":
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        if type(value) is CodeType:  # with its file name, which cloudpickle drops
-            return marshal.loads, (marshal.dumps(value),)
-        if type(value) is CellType:
-            with suppress(ValueError):
-                return _cell, (), {"cell_contents": value.cell_contents}, None, None, _assign
-            return _cell, ()
-        if type(value) is Turns:
-            live = value.space if value.space is self._space else None
-            return Turns, (
-                value.kernel,
-                value.call,
-                value.first,
-                value.space.turns if value.space else value.last,
-                live,
-            )
-        if isinstance(value, references.Reference):
-            return object.__new__, (type(value),), vars(value)
-        if isinstance(value, type) and "__host__" in vars(value):
-            return references.stand_in, (vars(value)["__host__"],)
-        if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
-            raise pickle.PicklingError("an open file")
-        return super().reducer_override(value)
-
-
-def _landmarks(kernel: Kernel, space: Space) -> dict[str, Any]:
-    """What a new sandbox has of its own."""
-    ours = {f"builtin {name}": kernel.builtins[name] for name in ("invoke", "invoke_many", "help", "print")}
-    return ours | {"kernel": kernel, "space": space, "names": space.names, "builtins": kernel.builtins}
-
-
-def _unchanged(kernel: Kernel, space: Space) -> dict[int, Any]:
-    """The large inputs that are as the journal has them."""
-    known: dict[int, Any] = {}
-    held = set(map(id, [*space.names.values(), *space.given.inputs.values()]))
-    for key, (value, digest) in list(kernel.large.items()):
-        with suppress(codec.Untransferable):
-            fixed = type(value) in (str, bytes)
-            if id(value) in held and (
-                fixed or hashlib.sha256(codec.encode(value, references.refer)).digest() == digest
-            ):
-                known |= {id(part): (*key, index) for index, part in enumerate(_parts(value))}
-                continue
-        del kernel.large[key]
-    return known
-
-
-def save(kernel: Kernel, space: Space) -> tuple[bytes, str]:
+def save(kernel: "Kernel", space: Space) -> tuple[bytes, str]:
     """The checkpoint, and the names of what it could not hold."""
-    known = _unchanged(kernel, space) | {id(value): name for name, value in _landmarks(kernel, space).items()}
+    jar, around = Jar(kernel, space), kernel.surroundings
+    jar.refer_to_large_inputs()
+    if around and os.listdir(around.scratch):
+        closing.flush_files()
+    files = around.files() if around else {}
+    data, lost = _dump_what_will(jar, _state(kernel, space))
+    pickled = Pickled(data, MAGIC_NUMBER, around.scratch if around else "", _installation())
+    parts = [pickled, files or {}, around.settings() if around else {}, space.parked]
+    return _TAG + msgpack.packb(parts, unicode_errors="surrogatepass"), ", ".join([*lost, *[FILES] * (files is None)])
 
-    def dump(value: Any) -> bytes | None:
-        try:
-            _Pickler(file := _Bounded(), space, known).dump(value)
-        except Exception:
-            return None
-        return file.getvalue()
 
-    folder = kernel.scratch
-    files = [p for p in Path(folder).rglob("*") if not p.is_symlink()] if folder and os.listdir(folder) else []
-    too_large = sum(path.stat().st_size for path in files) > MAX_BYTES // 2
-    lost = {"the files in the working directory"} if too_large else set()
+def _state(kernel: "Kernel", space: Space) -> dict[str, Any]:
     numpy = sys.modules.get("numpy.random") if kernel.scratch else None
-    tops = {value.__name__ for value in space.names.values() if type(value) is type(sys)}
-    # The `file` of a finished `with open(...)` is of no use, so its loss is not worth a word.
-    closed = {name for name, value in space.names.items() if isinstance(value, io.IOBase) and value.closed}
-    state: dict[str, Any] = {
-        "names": {name: value for name, value in space.names.items() if name not in closed and name != "__builtins__"},
+    packages = {value.__name__ for value in space.names.values() if type(value) is type(sys)}
+    return {
+        "names": {
+            name: value for name, value in space.names.items() if name != "__builtins__" and not _is_spent(value)
+        },
         "scope": dict(space.given.scope),
         "inputs": dict(space.given.inputs),
         "space": {"first_turn": space.first_turn, "turns": space.turns, "random": space.random},
         "numpy": numpy.get_state() if numpy else None,
         # `import a.b` binds only `a`, which pickles without its submodule.
-        "modules": tops and [name for name in list(sys.modules) if name.partition(".")[0] in tops and "._" not in name],
-        "files": {
-            os.path.relpath(path, kernel.scratch): (path.read_bytes() if path.is_file() else None)
-            for path in (() if too_large else sorted(files))
-        },
+        "modules": packages and [n for n in list(sys.modules) if n.partition(".")[0] in packages and "._" not in n],
     }
-    if (data := dump(state)) is None:
-        sizes = {name: len(one) if (one := dump(value)) else MAX_BYTES for name, value in state["names"].items()}
-        while (data := dump(state)) is None:
-            largest = max(sizes.values())
-            for name in [name for name, size in sizes.items() if size == largest]:
-                for part in (state["names"], state["scope"], state["inputs"], sizes):
-                    part.pop(name, None)
-                lost.add(name)
-    return MAGIC_NUMBER + data, ", ".join(sorted(lost))
 
 
-def restore(kernel: Kernel, call: str, data: bytes) -> None:
-    if (file := io.BytesIO(data)).read(len(MAGIC_NUMBER)) != MAGIC_NUMBER:
-        raise ValueError("its bytecode is for another version of Python")
-    space = kernel.new_space(call, 0)
-    landmarks = _landmarks(kernel, space)
-    inputs: dict[tuple[int, str], list[Any]] = {}
+def _is_spent(value: Any) -> bool:
+    """What a finished `with` block leaves is of no use, so its loss is not worth a word."""
+    if isinstance(value, concurrent.futures.ThreadPoolExecutor):
+        return value._shutdown
+    return isinstance(value, io.IOBase) and value.closed
 
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, id: Any) -> Any:
-            if isinstance(id, str):
-                return landmarks[id]
-            if (key := id[:2]) not in inputs:
-                (encoded,) = kernel.ask("input", *key)
-                inputs[key] = list(_parts(codec.decode(encoded, kernel.resolve)))
-                kernel.large[key] = inputs[key][0], hashlib.sha256(encoded).digest()
-            return inputs[key][id[2]]
 
-    state = Unpickler(file).load()
-    _assign(space, state["space"] | {"given": Given(state["inputs"], state["scope"])})
-    space.names |= state["names"]
+def _dump_what_will(jar: Jar, state: dict[str, Any]) -> tuple[bytes, list[str]]:
+    """Leave out the variables that will not pickle, and then the largest, until the rest fits."""
+    lost: set[str] = set()
+    sizes: dict[str, int] = {}
+    while (data := jar.dump(state)) is None:
+        if not sizes:
+            for part in _parts_with_variables(state):
+                sizes |= {name: len(one) if (one := jar.dump(value)) else MAX_BYTES for name, value in part.items()}
+        largest = max(sizes.values())
+        names = [name for name, size in sizes.items() if size == largest]
+        for name in names:
+            del sizes[name]
+            for part in _parts_with_variables(state):
+                part.pop(name, None)
+        lost.update(names)
+    return data, sorted(lost - {"__inputs__"})
+
+
+def _parts_with_variables(state: dict[str, Any]) -> list[dict[str, Any]]:
+    return [state["scope"], state["inputs"], state["names"]]
+
+
+def restore(kernel: "Kernel", call: str, checkpoint: bytes) -> Losses:
+    pickled, files, settings, parked = _unpack(checkpoint)
+    space, around = kernel.new_space(call, 0), kernel.surroundings
+    if around:  # first, since the variables may include a module that lies there
+        around.restore_files(files)
+        around.restore_settings(settings)
+    jar = Jar(kernel, space)
+    state, lost = _load(jar, pickled, kernel.scratch)
+    vars(space).update(state["space"], given=Given(state["inputs"], state["scope"]))
+    space.names |= {"__inputs__": state["scope"] | state["inputs"]} | state["names"]
+    if around:
+        around.restore_files(state.get("files", {}))
     for name in state["modules"]:
         with suppress(ImportError):
             importlib.import_module(name)
     if state["numpy"]:
         importlib.import_module("numpy.random").set_state(state["numpy"])
-    for name, content in state["files"].items() if kernel.scratch else ():
-        Path(name).mkdir(exist_ok=True) if content is None else Path(name).write_bytes(content)
+
+    losses = Losses()
+    for earlier in parked:
+        _unpark(jar, space, earlier, kernel.scratch, losses)
+    if lost and pickled.installation != _installation():
+        space.parked.append(Parked(lost, _installation(), pickled))
+        losses.parked = lost
+    else:
+        losses.lost = lost
+    return losses
+
+
+def _unpack(checkpoint: bytes) -> tuple[Pickled, dict[str, Any], dict[str, Any], list[Parked]]:
+    tag, body = checkpoint[: len(_TAG)], checkpoint[len(_TAG) :]
+    if tag != _TAG:
+        return Pickled(body, tag, "", ""), {}, {}, []
+    pickled, files, settings, parked = msgpack.unpackb(body, unicode_errors="surrogatepass")
+    return Pickled(*pickled), files, settings, [Parked(names, where, Pickled(*old)) for names, where, old in parked]
+
+
+def _load(jar: Jar, pickled: Pickled, scratch: str | None) -> tuple[dict[str, Any], list[str]]:
+    """The state without the variables that did not load, and their names."""
+    data = pickled.data
+    # Scratch folders' names are of one length, so text, paths and bytecode can all be edited in place.
+    old, new = (os.fsencode(os.path.basename(folder or "")) for folder in (pickled.scratch, scratch))
+    if old and len(old) == len(new):
+        data = data.replace(old, new)
+    state, is_whole = jar.load(data, pickled.magic)
+    if is_whole:
+        return state, []
+    lost = sorted(name for name, value in state["names"].items() if name != "__inputs__" and not jar.is_whole(value))
+    for part in _parts_with_variables(state):
+        for name in [name for name, value in part.items() if not jar.is_whole(value)]:
+            del part[name]
+    if not jar.is_whole(state["numpy"]):
+        state["numpy"] = None
+    return state, lost
+
+
+def _unpark(jar: Jar, space: Space, parked: Parked, scratch: str | None, losses: Losses) -> None:
+    names = [name for name in parked.names if name not in space.names]
+    if names and parked.failed_in != _installation():
+        state, _ = _load(jar, parked.pickled, scratch)
+        found = {name: state["names"][name] for name in names if name in state["names"]}
+        space.names |= found
+        losses.back += found
+        names = [name for name in names if name not in found]
+    if names:
+        space.parked.append(Parked(names, _installation(), parked.pickled))
+
+
+def _installation() -> str:
+    """Differs if Python does, or if a package has been installed, removed or put out of reach."""
+    folders = []
+    for folder in sys.path:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            is_installed = folder.endswith("-packages")
+            folders.append(f"{folder} {os.fstat(descriptor).st_mtime_ns if is_installed else ''}")
+            os.close(descriptor)
+    return " ".join([MAGIC_NUMBER.hex(), *(folder for folder in folders if "/invocant-" not in folder)])

@@ -16,13 +16,14 @@ from contextlib import suppress
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from invocant.repl import calls, codec, errors, references, repeatable, returns
+from invocant.repl import calls, closing, codec, errors, references, repeatable, returns
 from invocant.repl.cell import PREFIX, build, explain, message_of
 from invocant.repl.channel import MAIN, NOTE, Channel, Closed
 from invocant.repl.history import History
 from invocant.repl.output import OUT_OF_MEMORY, Descriptors, Output, Stream
 from invocant.repl.preview import preview, signature
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, Turns, current
+from invocant.repl.surroundings import Surroundings
 from invocant.repl.tools import Tools
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Kernel:
         self.large: dict[tuple[int, str], tuple[Any, bytes]] = {}  # by journal entry and name: value and digest
         self._thread = threading.get_ident()
         self.tools = Tools(self)
-        self._effects: repeatable.Effects | None = None
+        self.surroundings = Surroundings(scratch) if scratch else None
         self._descriptors = Descriptors() if scratch else None
         self._calls = calls.Calls(self)
         self.resolve = functools.partial(references.resolve, self)
@@ -77,11 +78,10 @@ class Kernel:
 
     # What the host asks.
 
-    def _on_setup(self, seed: bytes, copies: bool, reaches_outside: bool) -> None:
+    def _on_setup(self, seed: bytes, copies: bool) -> None:
         self.copies = copies
         if self.scratch:
             repeatable.begin(seed)
-            self._effects = repeatable.Effects(self.scratch) if reaches_outside else None
 
     def _on_open(self, call: str, token: int, entry: int, turn: int, how: dict[str, Any]) -> tuple[str | None]:
         """Start a call, a hand-over or a message, and answer with what went wrong, if anything."""
@@ -132,7 +132,7 @@ class Kernel:
         return space
 
     def _on_run(self, call: str, step: int, source: str, turn: int, how: dict[str, Any]) -> tuple[Any, ...]:
-        """Answers with a status, its text, an encoded value, and whether threads ran."""
+        """Answers with a status, its text, an encoded value, whether threads ran, and whether any still does."""
         space = self.spaces[call]
         tapes = {name: readings[::-1] for name, readings in how["tapes"].items()}
         cell = space.cell = Running(self, space, step, how["seed"], tapes, how["may_hand_over"])
@@ -141,8 +141,6 @@ class Kernel:
             self._calls.digests = calls.Digests()
         outer = current.get()
         strand = Strand(cell, depth=outer.depth + 1 if outer else 0)
-        if self._effects:
-            self._effects.starting(cell)
         answer: tuple[str, str, bytes | None]
         try:
             answer = contextvars.Context().run(strand.run, self._execute, cell, source, how["copy"])
@@ -161,11 +159,13 @@ class Kernel:
         if self._descriptors:
             space.output.write(self._descriptors.drain())
         space.output.finish()
-        return *answer, cell.threaded
+        return *answer, cell.threaded, cell in self.exposed.copy().values()
 
     def _execute(self, cell: Running, source: str, copy: str) -> tuple[str, str, bytes | None]:
         space = cell.space
         value: Any
+        if self.surroundings:
+            source = self.surroundings.here(source)
         if isinstance(result := FunctionType(build(source)[0], space.names)(), Awaitable):
             import asyncio
 
@@ -215,11 +215,37 @@ class Kernel:
 
         return checkpoint.save(self, self.spaces[call])
 
-    def _on_restore(self, call: str, data: bytes) -> tuple[()]:
+    def _on_restore(self, call: str, data: bytes) -> tuple[str, str, str]:
         from invocant.repl import checkpoint
 
-        checkpoint.restore(self, call, data)
+        losses = checkpoint.restore(self, call, data)
+        return ", ".join(losses.lost), ", ".join(losses.parked), ", ".join(losses.back)
+
+    def _on_give(self, call: str, name: str, data: bytes) -> tuple[bool]:
+        """Set an input as it was first given. Answers whether that worked."""
+        space = self.spaces[call]
+        try:
+            space.names[name] = space.given.inputs[name] = codec.decode(data, self.resolve)
+        except Exception:
+            return (False,)
+        space.names["__inputs__"] = space.given.scope | space.given.inputs
+        return (True,)
+
+    def _on_flush(self) -> tuple[str]:
+        return (closing.flush_files(),)
+
+    def _on_wind_down(self) -> tuple[()]:
+        if self.scratch:
+            closing.wind_down()
         return ()
+
+    def _on_close_files(self) -> tuple[str]:
+        namespaces = [space.names for space in list(self.spaces.values())]
+        if self.scratch:
+            return (closing.close_files(namespaces),)
+        for names in namespaces:  # the host's own files are not ours to flush
+            names.clear()
+        return ("",)
 
     def _on_interrupt(self, call: str, step: int) -> None:
         cell = space.cell if (space := self.spaces.get(call)) else None
@@ -253,8 +279,9 @@ class Kernel:
         return Strand(next((cell for cell in reversed(cells) if id(cell.space.names) in running), cells[0])).fork()
 
     def ask(self, op: str, *args: Any) -> list[Any]:
-        thread = threading.get_ident()
-        return self._shielded(self.channel.ask, MAIN if thread == self._thread else thread, op, *args)  # type: ignore[no-any-return]
+        # The kernel names a thread by its native id when it tells the host of an act.
+        lane = MAIN if threading.get_ident() == self._thread else threading.get_native_id()
+        return self._shielded(self.channel.ask, lane, op, *args)  # type: ignore[no-any-return]
 
     def ask_for_cell(self, op: str, *args: Any) -> list[Any]:
         strand = self.strand()

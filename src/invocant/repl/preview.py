@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from invocant.repl import tables
+from invocant.repl.locks import first_bytes
 
 LIMIT = 900  # characters in a preview
 HEAD = 160  # characters of a value's head
@@ -204,9 +205,9 @@ def _path(path: Path, name: str) -> str:
         return f"Path of a folder that holds {listed}\n  {usage}"
     if not path.is_file():  # opening a pipe would block, or eat what it holds
         return f"Path of {path.name!r}, which {'is not a regular file' if path.exists() else 'does not exist'}"
-    with path.open("rb") as file:
-        head = file.read(4096)
-    size = path.stat().st_size
+    status = path.stat()
+    size = status.st_size
+    head = first_bytes(path, 4096)
     about = f"{path.suffix} file ({size} bytes)".lstrip()  # shown the file's name, a model opens that instead
     if head.count(0) > max(1, len(head) // 1000) or b"\0" in head[:16]:  # exports of text can hold a stray one
         return f"Path of a binary {about}, which starts {head[:16]!r}"

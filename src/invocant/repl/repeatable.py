@@ -1,4 +1,4 @@
-"""Make model code do the same on replay: its threads, clocks and random numbers; and notice when it cannot.
+"""Make model code do the same on replay: its threads, clocks and random numbers.
 
 All of this patches the interpreter, so it is installed in the sandbox process only.
 """
@@ -20,13 +20,9 @@ from collections.abc import Callable
 from typing import Any
 
 from invocant.repl.cell import PREFIX
-from invocant.repl.state import Running, current
+from invocant.repl.state import current
 
 MAX_READS = 20_000  # a cell that reads the clock more often is saved by a checkpoint instead
-_CHANGES = {"os.mkdir": 1, "os.remove": 1, "os.rmdir": 1, "os.truncate": 1, "sqlite3.connect": 1}
-_CHANGES |= {"os.rename": 2, "os.link": 2, "os.symlink": 2}  # audit events, and how many paths each starts with
-_EFFECTS = {"socket.connect", "socket.sendto", "socket.bind", "subprocess.Popen", "os.system", "os.fork"}
-_EFFECTS |= {"os.posix_spawn", "os.exec"}
 seed = b""  # of the tree
 real_sleep = time.sleep
 unseeded = random.Random()  # for code outside any cell
@@ -168,36 +164,3 @@ def install() -> None:
         _tape_clock(clock)
     _tape_calendar()
     _seed_randomness()
-
-
-class Effects:
-    """Tells the host before a cell touches the world by itself, through a granted folder, socket or subprocess."""
-
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch + os.sep
-        self._seen = False
-        self._descriptors = self._open()
-        sys.addaudithook(self._audit)
-
-    def starting(self, cell: Running) -> None:
-        # A file or connection that an earlier cell left open can be written with no audit event.
-        if self._seen and self._open() - self._descriptors:
-            cell.kernel.mark_outside(cell)
-
-    @staticmethod
-    def _open() -> set[int]:
-        return {fd for fd in range(3, 64) if os.path.exists(fd)}
-
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
-            paths = args[:1] if args[2] & (os.O_WRONLY | os.O_RDWR) else ()
-        else:
-            paths = args[: _CHANGES.get(event, 0)]
-        if (event in _EFFECTS or any(map(self._is_outside, paths))) and (strand := current.get()) and not _importing():
-            self._seen = True
-            strand.cell.kernel.mark_outside(strand.cell)
-
-    def _is_outside(self, path: Any) -> bool:
-        return not isinstance(path, int) and not os.path.realpath(os.fsdecode(path)).startswith(
-            (self._scratch, "/dev/")
-        )

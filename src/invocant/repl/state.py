@@ -43,6 +43,7 @@ class Space:
     turns: int = 0
     random: "random.Random | None" = None
     cell: "Running | None" = None  # the latest
+    parked: list[Any] = field(default_factory=list)  # of a checkpoint: what did not load here, for the next one
     result: Any = None  # what it returned, or the `Given` that it hands over to
 
 

@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import astuple
-from functools import partial
 from typing import Any
 
 from invocant import Budget, Model
 from invocant.errors import BudgetExceeded
 from invocant.hooks.meter import priced
+from invocant.hooks.reserving import reserved
 from invocant.journal.store import Store, Writer
-from invocant.models.base import Usage
+from invocant.models.base import Reply, Request, Usage
 from invocant.research.state import JOURNAL, State, Trial
 from invocant.research.tree import Changes
 
@@ -21,14 +21,25 @@ CAPS = ("calls", "tokens", "usd")
 
 
 class _Tab(Budget):
-    """A budget with no cap, which hears of each request's cost as it is known."""
+    """A budget with no cap, which records each request before it is sent, and its cost once that is known."""
 
-    def __init__(self, pay: Callable[[str, Usage], None]) -> None:
+    def __init__(self, ledger: "Ledger", role: str) -> None:
         super().__init__()
-        self._pay = pay
+        self._ledger, self._role = ledger, role
+        self._flying = threading.local()
+
+    def query(self, request: Request, proceed: Callable[[Request], Reply]) -> Reply:
+        self._flying.key = self._ledger.set_aside(self._role, request.model.name, reserved(request, priced=True))
+        try:
+            return super().query(request, proceed)
+        finally:
+            if self._flying.key:  # it was never sent
+                self.charge(request.model, Usage())
 
     def charge(self, model: Model | str, usage: Usage) -> None:
-        self._pay(model, usage) if isinstance(model, str) else self._pay(model.name, priced(model, usage))
+        key, self._flying.key = getattr(self._flying, "key", ""), ""
+        name, usage = (model, usage) if isinstance(model, str) else (model.name, priced(model, usage))
+        self._ledger.pay(self._role, name, usage, key)
 
 
 class Ledger:
@@ -60,7 +71,7 @@ class Ledger:
 
     def hooks(self, role: str) -> tuple[Budget, Budget]:
         """For a call in this process."""
-        return self.budget, _Tab(partial(self._pay, role))
+        return self.budget, _Tab(self, role)
 
     def left(self) -> dict[str, Any]:
         """What remains under each cap. Raises when one is used up."""
@@ -82,17 +93,22 @@ class Ledger:
                 if all(cap + getattr(held, name) <= left[name] for name, cap in caps.items()):
                     break
                 self.lock.wait(1)
-            key, most = os.urandom(8).hex(), Usage(caps.get("calls", 0), caps.get("tokens", 0), usd=caps.get("usd", 0))
-            self.write("hold", key=key, model=model, usage=list(astuple(most)))
-        return key, left | caps
+            most = Usage(caps.get("calls", 0), caps.get("tokens", 0), usd=caps.get("usd", 0))
+            return self.set_aside("worker", model, most), left | caps
+
+    def set_aside(self, role: str, model: str, most: Usage) -> str:
+        """Record what may be spent. Unless it is settled under the key that this gives, a later run counts it all."""
+        key = os.urandom(8).hex()
+        self.write("hold", key=key, role=role, model=model, usage=list(astuple(most)))
+        return key
 
     def settle(self, model: str, usage: Usage | None, key: str = "") -> None:
         """Count a Worker's spending. If it was never reported, all that was set aside counts."""
         with self.lock:
             charged = usage or Usage(*self.state.holds[key]["usage"])
             self.budget.charge(model, charged)
-            self._pay("worker", model, charged, key, estimated=usage is None)
+            self.pay(self.state.holds.get(key, {}).get("role", "worker"), model, charged, key, estimated=usage is None)
 
-    def _pay(self, role: str, model: str, usage: Usage, key: str = "", estimated: bool = False) -> None:
+    def pay(self, role: str, model: str, usage: Usage, key: str = "", estimated: bool = False) -> None:
         bill = {"role": role, "model": model, "usage": list(astuple(usage)), "budget": self.budget.token}
         self.write("usage", **bill, key=key, estimated=estimated)

@@ -1,5 +1,6 @@
 """Jobs on an executor. Each carries all that it needs, and only the coordinator writes the record."""
 
+import contextvars
 import os
 import sys
 import threading
@@ -24,7 +25,8 @@ class Lost(InvocantError):
 def submit(executor: Executor, job: Callable[..., T], *args: Any, stop: Stop) -> T:
     done = threading.Event()
     try:
-        future = executor.submit(_once, os.urandom(8).hex(), job, args)  # the key keeps Dask from merging repeats
+        # In an empty context, since a job carries its own slice of the budget. The key keeps Dask from merging repeats.
+        future = contextvars.Context().run(executor.submit, _once, os.urandom(8).hex(), job, args)
         future.add_done_callback(lambda _: done.set())
         with stop.watch(done.set):
             done.wait()

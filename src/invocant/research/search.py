@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from invocant import Model, Stop
 from invocant.errors import BudgetExceeded, CallFailed, InvocantError, ModelError, UsageError
+from invocant.models.base import Usage
 from invocant.research import prompts, remote, scoring
 from invocant.research.advisor import advise
 from invocant.research.edits import patch
@@ -141,9 +142,11 @@ class Search:
         job, name = (self.task, self.worker, prompt, start), self.worker.name
         if not self.executor:
             self.ledger.left()
-            done = work(*job, *self.ledger.hooks("worker"), stop=self.stop)
-            if done.usage:
-                self.ledger.settle(name, done.usage)
+            if isinstance(self.worker, Model):
+                return work(*job, *self.ledger.hooks("worker"), stop=self.stop)
+            key = self.ledger.set_aside("worker", name, Usage(calls=1))
+            done = work(*job, stop=self.stop)
+            self.ledger.settle(name, done.usage, key)
             return done
         share, usage = self._share, None
         key, caps = self.ledger.hold(name, share)

@@ -30,12 +30,16 @@ REQUESTS: dict[str, Any] = {
     "input": _row(Count, Name),
 }
 ANSWERS: dict[str, Any] = {
-    "run": _row(Status, Text, bytes | None, bool),
+    "run": _row(Status, Text, bytes | None, bool, bool),
     "open": _row(Text | None),
     "forget": _row(Text),
     "variables": _row(str),
     "save": _row(bytes, Text),
-    "restore": _row(),
+    "restore": _row(Text, Text, Text),
+    "give": _row(bool),
+    "flush": _row(Text),
+    "wind_down": _row(),
+    "close_files": _row(Text),
 }
 Readings = Annotated[
     list[tuple[Name, Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]], msgspec.Meta(max_length=50_000)
@@ -56,6 +60,7 @@ class Announcement(msgspec.Struct):
     returns: Text | None
     caps: Annotated[list[tuple[Literal["Budget", "Limits"], Name, dict[Name, Any]]], msgspec.Meta(max_length=50)] = []
     batch: tuple[Count, Count] | None = None
+    thread: Text = ""  # that makes it, if its digests leave something out
 
 
 def checked(channel: Channel, shapes: dict[str, Any], op: str, args: list[Any]) -> Any:

@@ -40,4 +40,4 @@ class Spec(NamedTuple):
 
 
 def scratch_path(temp: str, tag: int) -> str:
-    return f"{temp}/invocant-{tag:x}"
+    return f"{temp}/invocant-{tag:016x}"
