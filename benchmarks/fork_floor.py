@@ -9,8 +9,8 @@ import os
 import sys
 
 sys.path.append(sys.argv[1])
-from invocant.repl.process import linux
-from invocant.repl.process.spec import Spec
+from invocant.sandbox.confine import linux
+from invocant.sandbox.confine.spec import Spec
 
 spec = Spec(*marshal.loads(bytes.fromhex(sys.argv[2])))
 linux.prepare()

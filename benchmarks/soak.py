@@ -25,7 +25,7 @@ import family
 import scripted_server
 from soak_cases import CASES, Stage
 
-from invocant.repl.process.scratch import KEPT
+from invocant.sandbox.confine.scratch import KEPT
 from invocant.sandbox.process import SPARES
 
 PR_SET_CHILD_SUBREAPER = 36

@@ -6,9 +6,9 @@ import timeit
 from functools import partial
 from itertools import accumulate
 
-from invocant.core.reply import code_of
-from invocant.repl.codec import decode, encode
-from invocant.repl.history import Entry, History
+from invocant.core.parse import code_of
+from invocant.values.codec import decode, encode
+from invocant.values.history import History, HistoryEntry
 
 
 def best(work, number=1):
@@ -41,7 +41,7 @@ def search(turns=100_000):
     words = [f"w{chr(97 + n % 26)}{chr(97 + n // 26 % 26)}{chr(97 + n // 676)}x" for n in range(17_000)]
     weights = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
     outputs = (" ".join(rng.choices(words, cum_weights=weights, k=30)) for _ in range(turns))
-    history = History(Entry(n, "print(next_task())", f"ORD-{n} {output}") for n, output in enumerate(outputs))
+    history = History(HistoryEntry(n, "print(next_task())", f"ORD-{n} {output}") for n, output in enumerate(outputs))
     start = time.process_time()
     history.search("")
     print(f"indexing {turns:,} turns: {time.process_time() - start:.1f} s")

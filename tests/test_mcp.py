@@ -18,7 +18,7 @@ from mcp import Client
 from invocant import Approve, Stop, invoke, repeatable
 from invocant.errors import Cancelled, UsageError
 from invocant.mcp import MCP, ToolError
-from invocant.sandbox.tools import is_repeatable
+from invocant.sandbox.boundary.tools import is_repeatable
 from invocant.testing import Scripted
 
 KEY = "key-0123456789"

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from invocant.hooks.progress import Progress
     from invocant.models.model import Model
     from invocant.models.prices import Price
-    from invocant.repl.history import History
+    from invocant.sandbox.boundary.tools import repeatable
     from invocant.sandbox.policy import NoSandbox, Sandbox
-    from invocant.sandbox.tools import repeatable
     from invocant.stop import Stop
+    from invocant.values.history import History
 
 __all__ = [
     "Agent",
@@ -61,9 +61,9 @@ _HOMES = {
     "hooks.progress": "Progress",
     "models.model": "Model",
     "models.prices": "Price",
-    "repl.history": "History",
+    "values.history": "History",
     "sandbox.policy": "NoSandbox Sandbox",
-    "sandbox.tools": "repeatable",
+    "sandbox.boundary.tools": "repeatable",
     "stop": "Stop",
 }
 

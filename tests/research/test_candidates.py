@@ -10,7 +10,7 @@ from invocant import Budget
 from invocant.errors import InvocantError, UsageError
 from invocant.research import Command
 from invocant.research.edits import patch
-from invocant.research.tree import Tree
+from invocant.research.fileset import FileSet
 
 BLOCKS = "top = 1\n# EVOLVE-BLOCK-START\nx = 1\n# EVOLVE-BLOCK-END\nend = 1\n"
 
@@ -122,12 +122,12 @@ def test_the_patch_turns_the_seed_into_the_candidate(tmp_path, tool):
     files, changes = (
         {n: b"".join(rng.choices(pieces, k=rng.randrange(9))) for n in rng.sample(names, 80)} for _ in "ab"
     )
-    seed = Tree(files)
+    seed = FileSet(files)
     changes |= dict.fromkeys(name for name in rng.sample(sorted(files), 10) if files[name])
     seed.write(tmp_path / "p", {})
     env = os.environ | {"GIT_CEILING_DIRECTORIES": str(tmp_path)}
     subprocess.run(tool, input=patch(seed, {}, changes), cwd=tmp_path / "p", check=True, capture_output=True, env=env)
-    assert Tree.read(tmp_path / "p", [], program=True).files == seed.with_changes(changes)
+    assert FileSet.read(tmp_path / "p", [], program=True).files == seed.with_changes(changes)
 
 
 def agent(lab, script, **grants):

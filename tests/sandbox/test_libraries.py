@@ -12,8 +12,8 @@ import pytest
 from support.script import play
 
 from invocant import Sandbox
-from invocant.repl.process import introspection
 from invocant.sandbox import process
+from invocant.sandbox.confine import introspection
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="this is about Linux's limits")
 

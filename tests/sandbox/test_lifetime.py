@@ -119,7 +119,7 @@ def test_a_scratch_folder_starts_empty_and_private():
         (
             process,
             "BOOT",
-            process.BOOT.replace("main(", "import invocant.repl.process.linux as l; l.confine_files = print; main("),
+            process.BOOT.replace("main(", "import invocant.sandbox.confine.linux as l; l.confine_files = print; main("),
             "self-check, confined code could read a file",
         ),
     ],

@@ -16,7 +16,7 @@ from invocant.sandbox import command, process
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="this needs seccomp")
 FILTERED_HOST = """
 import sys
-from invocant.repl.process import linux, seccomp as s
+from invocant.sandbox.confine import linux, seccomp as s
 linux.call("prctl", linux.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 """
 

@@ -13,8 +13,8 @@ import pytest
 from support.script import result_of
 
 from invocant import NoSandbox, Sandbox
-from invocant.repl.channel import MAIN
 from invocant.sandbox.link import Link
+from invocant.values.channel import MAIN
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only seccomp gives notice")
 IMPORTS = "import ctypes, mmap, os, shutil, signal, socket, sqlite3, subprocess, sys, tempfile, threading, time\n"

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from invocant.repl.process import seccomp
+from invocant.sandbox.confine import seccomp
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="seccomp is Linux's")
 ALLOW, ERRNO = 0x7FFF0000, 0x50000

@@ -6,9 +6,9 @@ import pytest
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
-from invocant.repl.returns import Mismatch, coerce, describe
 from invocant.serve.refusal import Refusal
 from invocant.serve.schema import return_type
+from invocant.values.returns import Mismatch, coerce, describe
 
 LEAVES = [
     {"type": "string", "minLength": 2, "pattern": "^a"},

@@ -1,4 +1,4 @@
-"""Generated durable programs, and the model that writes their code. See tests/durable/test_against_uninterrupted.py."""
+"""Generated durable programs, and the model that writes their code. See tests/replay/test_against_uninterrupted.py."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from invocant import Agent, Budget, CallName, MessageId, Model, Run, Sandbox, errors, invoke, invoke_many
-from invocant.journal.writer import Writer
+from invocant.journal.store.writer import Writer
 
 # What the model replies for each task, turn by turn. Every effect has a name that no other has.
 SCRIPTS = {

@@ -11,10 +11,10 @@ from invocant.core.run import Run, finish
 from invocant.errors import UsageError
 from invocant.journal.journal import Journal
 from invocant.journal.record import turn_of
-from invocant.repl.history import Entry, History
-from invocant.repl.returns import is_type
-from invocant.sandbox.values import Boundary
+from invocant.sandbox.boundary.lending import Boundary
 from invocant.stop import Stop
+from invocant.values.history import History, HistoryEntry
+from invocant.values.returns import is_type
 
 if TYPE_CHECKING:
     from invocant.core.run import Location
@@ -117,7 +117,7 @@ class Session:
         """Every turn so far. A user's message is an entry with no `llm_response`."""
         self._check()
         turns = (entry.data for entry in self.store.entries(self.id, kinds=["turn"], call=RECORD))
-        return History(Entry(index, *turn_of(turn)) for index, turn in enumerate(turns))
+        return History(HistoryEntry(index, *turn_of(turn)) for index, turn in enumerate(turns))
 
     def fork(self, id: str | None = None, *, upto: int | None = None) -> "Session":
         """An independent copy, of all of it or of the journal's first `upto` entries."""

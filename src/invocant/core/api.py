@@ -9,15 +9,16 @@ from invocant.blocks import LeftBehind, entered
 from invocant.core.awaiting import in_thread as in_thread
 from invocant.core.message import Message, MessageId
 from invocant.core.root import Root
-from invocant.core.roster import Arrival
 from invocant.core.run import CallName, Place, Run
 from invocant.core.settings import Settings, Within
 from invocant.errors import CallFailed, UsageError
 from invocant.journal.journal import Journal
 from invocant.options import Option
-from invocant.repl import calls, many
-from invocant.repl.preview import is_instruction
+from invocant.replay.identity.roster import Arrival
 from invocant.stop import Stop
+from invocant.values import fanout
+from invocant.values.inputs import split
+from invocant.values.preview import is_instruction
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Root)
@@ -54,7 +55,7 @@ def invoke_many(
     inputs: Iterable[Mapping[str, Any]],
     /,
     *options: Any,
-    concurrency: int = many.CONCURRENCY,
+    concurrency: int = fanout.CONCURRENCY,
     return_exceptions: bool = False,
     **shared: Any,
 ) -> list[Any]:
@@ -64,7 +65,7 @@ def invoke_many(
     unless `return_exceptions` asks for that list.
     """
     try:
-        items = many.checked(inputs, concurrency, shared)
+        items = fanout.checked(inputs, concurrency, shared)
     except ValueError as error:
         raise UsageError(str(error)) from None
     stop = Stop()
@@ -75,7 +76,7 @@ def invoke_many(
     with _places(prepared[0][0], roots) as places:
         jobs = [partial(root.run, place) for root, place in zip(roots, places, strict=True)]
         try:
-            return many.spread(jobs, concurrency, return_exceptions, Exception if return_exceptions else CallFailed)
+            return fanout.spread(jobs, concurrency, return_exceptions, Exception if return_exceptions else CallFailed)
         finally:
             stop.set()
 
@@ -90,7 +91,7 @@ def prepare(
                 "threads or invoke_many, or give the options inside the function that the other process runs."
             )
     try:
-        options, named, returns = calls.split((*entered.get(), *arguments), inputs, Option)
+        options, named, returns = split((*entered.get(), *arguments), inputs, Option)
     except ValueError as error:
         raise UsageError(str(error)) from None
     if kind is not Message and any(isinstance(option, MessageId) for option in options):

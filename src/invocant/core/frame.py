@@ -16,16 +16,16 @@ from typing import Any, TypeVar
 from invocant.core import prompt
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED, Shown
-from invocant.core.tree import Tree
 from invocant.errors import StoreError, UsageError
 from invocant.hooks.base import Call, Cell, Held, Outcome
 from invocant.journal.record import Data, Record, Step
-from invocant.repl.channel import MAIN, Closed
-from invocant.repl.codec import Untransferable
-from invocant.sandbox import protocol
+from invocant.replay.tree import Tree
 from invocant.sandbox.link import Clock
 from invocant.sandbox.policy import NoSandbox, Sandbox
 from invocant.stop import Stop
+from invocant.values import protocol
+from invocant.values.channel import MAIN, Closed
+from invocant.values.codec import Untransferable
 
 T = TypeVar("T")
 HOUSEKEEPING = 120  # seconds, at least, for loading inputs and for checkpoints

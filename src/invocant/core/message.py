@@ -5,16 +5,16 @@ from hashlib import sha256
 from typing import Any
 
 from invocant.core import loop, prompt
-from invocant.core.call import record_end
 from invocant.core.frame import Frame
-from invocant.core.marks import data_digest
+from invocant.core.lifecycle import record_end
 from invocant.core.root import Root
 from invocant.core.run import Place
 from invocant.errors import GaveUp, StoreError, UsageError
 from invocant.hooks.base import Call
 from invocant.journal.journal import Journal
 from invocant.options import Option
-from invocant.repl.calls import describe
+from invocant.replay.identity.marks import data_digest
+from invocant.values.inputs import describe
 
 RECORD = "session"
 

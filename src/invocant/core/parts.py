@@ -2,7 +2,7 @@
 
 import re
 
-from invocant.core.reply import code_of
+from invocant.core.parse import code_of
 from invocant.models.base import BREAK
 
 

@@ -10,27 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from invocant.blocks import entered, follow_work
-from invocant.core import files, loop, prompt, requests
-from invocant.core.call import drive, history_of, record_end, stop_everything, through_hooks
+from invocant.core import dispatch, loop, prompt
 from invocant.core.frame import Frame
-from invocant.core.marks import Identity, digest_of
+from invocant.core.lifecycle import drive, history_of, record_end, stop_everything, through_hooks
 from invocant.core.run import Place
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
 from invocant.core.spending import take_over_spending
-from invocant.core.tree import Tree
 from invocant.errors import CallFailed, Cancelled, GaveUp, Reject, StoreError, UsageError
 from invocant.hooks.base import Call
 from invocant.hooks.budget import Budget
 from invocant.journal.journal import Journal
 from invocant.models.model import Model, default_model
-from invocant.repl import returns
-from invocant.repl.calls import describe
-from invocant.repl.codec import Untransferable
-from invocant.repl.preview import preview
-from invocant.sandbox import process, tools
+from invocant.replay.identity import files
+from invocant.replay.identity.marks import Identity, digest_of
+from invocant.replay.tree import Tree
+from invocant.sandbox import process
+from invocant.sandbox.boundary import tools
+from invocant.sandbox.boundary.lending import Boundary
 from invocant.sandbox.policy import NoSandbox, Sandbox
-from invocant.sandbox.values import Boundary
+from invocant.values import returns
+from invocant.values.codec import Untransferable
+from invocant.values.inputs import describe
+from invocant.values.preview import preview
 
 
 @dataclass
@@ -126,7 +128,7 @@ class Root:
 
     def _attempt(self, call: Call, place: Place, id: str) -> Any:
         call.model.context_window  # noqa: B018 - a missing key or model file is reported before anything starts
-        tree = Tree(place.journal, self.boundary, self.settings, requests.serve)
+        tree = Tree(place.journal, self.boundary, self.settings, dispatch.serve)
         tree.after_tool = place.after_tool
         frame = tree.root = Frame(tree, call, self._record(id), self.settings)
         patient = True

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from invocant.blocks import entered
-from invocant.core.roster import Arrival, Begun, Roster
 from invocant.core.spending import take_over_pools
 from invocant.errors import BudgetExceeded, Cancelled, StoreError, UsageError
 from invocant.journal.journal import Journal
 from invocant.options import Option
+from invocant.replay.identity.roster import Arrival, Begun, Roster
 
 if TYPE_CHECKING:
     from invocant.journal.store import Store
-    from invocant.journal.writer import Writer
+    from invocant.journal.store.writer import Writer
 
     Location = str | os.PathLike[str] | Store | None
 

@@ -14,10 +14,10 @@ from invocant.hooks.limits import Limits
 from invocant.journal.journal import Journal
 from invocant.models.model import Model
 from invocant.options import Option
-from invocant.repl.calls import check_inputs
+from invocant.sandbox.boundary.lending import Boundary
 from invocant.sandbox.policy import NoSandbox, Sandbox
-from invocant.sandbox.values import Boundary
 from invocant.stop import Stop
+from invocant.values.inputs import check_inputs
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

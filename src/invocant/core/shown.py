@@ -3,10 +3,10 @@
 from typing import Any
 
 from invocant.hooks.base import Held
-from invocant.repl.codec import VERSION, Malformed, Untransferable
-from invocant.repl.errors import DeadReference
-from invocant.repl.returns import Mismatch
-from invocant.sandbox.values import Boundary
+from invocant.sandbox.boundary.lending import Boundary
+from invocant.values.codec import VERSION, Malformed, Untransferable
+from invocant.values.exceptions import DeadReference
+from invocant.values.returns import Mismatch
 
 REFUSED = (Mismatch, Untransferable, Malformed, DeadReference)
 

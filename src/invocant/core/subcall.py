@@ -3,8 +3,8 @@
 from itertools import takewhile
 from typing import Any
 
-from invocant.core.call import attempt_ids, drive, record_end, through_hooks
 from invocant.core.frame import Frame
+from invocant.core.lifecycle import attempt_ids, drive, record_end, through_hooks
 from invocant.core.shown import REFUSED, Shown
 from invocant.core.spending import take_over_spending
 from invocant.errors import CallFailed, Reject, UsageError
@@ -12,10 +12,10 @@ from invocant.hooks.base import Call, Held, Hook
 from invocant.hooks.budget import Budget
 from invocant.hooks.limits import Limits
 from invocant.journal.record import Effect
-from invocant.repl.calls import describe
-from invocant.repl.preview import preview
-from invocant.sandbox import tools
-from invocant.sandbox.protocol import Announcement
+from invocant.sandbox.boundary import tools
+from invocant.values.inputs import describe
+from invocant.values.preview import preview
+from invocant.values.protocol import Announcement
 
 
 class SubCall:

@@ -16,16 +16,16 @@ from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
 from invocant.hooks.base import ToolCall, overrides, wrap
 from invocant.options import entered
-from invocant.repl import operators
-from invocant.repl.channel import MAIN
-from invocant.repl.codec import Malformed
-from invocant.repl.errors import DeadReference, OutcomeUnknown
-from invocant.sandbox import operations, threads, tools
-from invocant.sandbox.arguments import Arguments
-from invocant.sandbox.changes import Snapshot, can_change
-from invocant.sandbox.text import state
-from invocant.sandbox.values import Boundary, Lent
+from invocant.sandbox.boundary import operations, threads, tools
+from invocant.sandbox.boundary.arguments import Arguments
+from invocant.sandbox.boundary.changes import Snapshot, can_change
+from invocant.sandbox.boundary.lending import Boundary, Lent
+from invocant.sandbox.boundary.text import state
 from invocant.stop import Stop
+from invocant.values import operators
+from invocant.values.channel import MAIN
+from invocant.values.codec import Malformed
+from invocant.values.exceptions import DeadReference, OutcomeUnknown
 
 MAX_RETAINED = 2**28  # bytes of tool results that are kept in memory for replay
 MAX_TEXT = 4_000  # characters of arguments or of a result, for people to read

@@ -11,12 +11,12 @@ from typing import Any
 from invocant.errors import Reject, UsageError
 from invocant.hooks.base import Call, Hook, ToolCall
 from invocant.hooks.progress import paused
-from invocant.repl.codec import Untransferable
-from invocant.repl.operators import TEXT
-from invocant.sandbox.operations import READS
-from invocant.sandbox.tools import wait_for
-from invocant.sandbox.values import Boundary
+from invocant.sandbox.boundary.lending import Boundary
+from invocant.sandbox.boundary.operations import READS
+from invocant.sandbox.boundary.tools import wait_for
 from invocant.stop import Stop
+from invocant.values.codec import Untransferable
+from invocant.values.operators import TEXT
 
 POLL = 0.1  # seconds between looks at whether the call was stopped
 _terminal = threading.Lock()

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from invocant.errors import UsageError
 from invocant.hooks.base import Call, Cell, Hook, Outcome, ToolCall
 from invocant.models.base import Reply, Request
-from invocant.repl.preview import preview
+from invocant.values.preview import preview
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider

@@ -15,7 +15,7 @@ from invocant.models.base import Usage
 
 if TYPE_CHECKING:
     from invocant.journal.store import Store
-    from invocant.journal.writer import Writer
+    from invocant.journal.store.writer import Writer
 
 _OF_RUN = ("begin", "files", "sitting")
 

@@ -11,7 +11,7 @@ from invocant.errors import UsageError
 from invocant.journal.entry import Entry, Info
 from invocant.journal.record import Data, Record
 from invocant.models.base import Usage
-from invocant.repl.codec import Malformed, decode
+from invocant.values.codec import Malformed, decode
 
 if TYPE_CHECKING:
     from invocant.journal.store import Store
@@ -24,7 +24,7 @@ _SEARCHED = ("prompt", "llm_response", "repl_output", "repl_exception", "name", 
 
 
 @dataclass
-class Call:
+class RecordedCall:
     id: str
     parent: str | None
     key: str  # of the `Use` that made it
@@ -97,7 +97,7 @@ class Reading:
 
     def __init__(self, store: "Store", id: str) -> None:
         self.store, self.id = store, id
-        self.calls: dict[str, Call] = {}  # in order of their start
+        self.calls: dict[str, RecordedCall] = {}  # in order of their start
         self._length = 0
         self._seqs: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # by kind and call
         self._made: defaultdict[str, list[str]] = defaultdict(list)  # calls by key
@@ -194,10 +194,10 @@ class Reading:
                 self._users |= {tool.data["key"]: tool.call for tool in tools}
                 self._tools_read = self.info.length
             parent = self._users.get(key)
-        self.calls[entry.call] = Call(entry.call, parent, key, entry.data["prompt"], entry.at)
+        self.calls[entry.call] = RecordedCall(entry.call, parent, key, entry.data["prompt"], entry.at)
         self._made[key].append(entry.call)
 
-    def _settle(self, call: Call) -> None:
+    def _settle(self, call: RecordedCall) -> None:
         first, _, attempt = call.id.partition("+")
         turns, end = self._seqs["turn", call.id], self._ends.get(first)
         call.turns = len(turns)

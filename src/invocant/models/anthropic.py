@@ -79,8 +79,8 @@ class Anthropic(Wire):
         return Reply(text, spent, truncated, blocks if carried else None)
 
 
-def _call(block: Json) -> native.Call:
-    return native.Call(block["name"], block.get("partial_json") or block["input"])
+def _call(block: Json) -> native.NativeCall:
+    return native.NativeCall(block["name"], block.get("partial_json") or block["input"])
 
 
 def _text(blocks: list[Json]) -> str:

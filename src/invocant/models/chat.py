@@ -86,7 +86,7 @@ class Chat(Wire):
             return Reply(native.text_of(_text(message), [native.UNREADABLE]), spent)
         truncated = finish not in FINISHED
         if functions := _functions(message).values():
-            calls = [native.Call(function["name"], function.get("arguments")) for function in functions]
+            calls = [native.NativeCall(function["name"], function.get("arguments")) for function in functions]
             return Reply(native.text_of(_text(message), calls), spent, truncated)
         carry = {name: message[name] for name in CARRIED if message.get(name)}
         return Reply(_text(message), spent, truncated, carry or None)

@@ -20,23 +20,23 @@ UNRUN = "[A native tool call, which did not run]"
 MAX_SHOWN = 4_000  # characters of such a call
 
 
-class Call(NamedTuple):
+class NativeCall(NamedTuple):
     name: str
     arguments: Any  # an object, its JSON, or free text
 
 
-UNREADABLE = Call("", "")
+UNREADABLE = NativeCall("", "")
 
 
-def parse(generation: str) -> Call:
+def parse(generation: str) -> NativeCall:
     """A call from the text that a provider could not make one of."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         call = json.loads(generation)
-        return Call(str(call["name"]), call["arguments"])
-    return Call("", generation)
+        return NativeCall(str(call["name"]), call["arguments"])
+    return NativeCall("", generation)
 
 
-def text_of(said: str, calls: Iterable[Call]) -> str:
+def text_of(said: str, calls: Iterable[NativeCall]) -> str:
     return BREAK.join(filter(None, [said, *map(_as_text, calls)]))
 
 
@@ -44,14 +44,14 @@ def has_unrun_call(text: str) -> bool:
     return any(part.startswith(UNRUN) for part in text.split(BREAK))
 
 
-def _as_text(call: Call) -> str:
+def _as_text(call: NativeCall) -> str:
     if code := _code_in(call):
         return f"```python\n{code}\n```"
     arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
     return " ".join(filter(None, [UNRUN, call.name, arguments[:MAX_SHOWN]]))
 
 
-def _code_in(call: Call) -> str:
+def _code_in(call: NativeCall) -> str:
     if not (call.name and RUNS_PYTHON.fullmatch(call.name)):
         return ""
     arguments = call.arguments

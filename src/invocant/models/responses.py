@@ -62,8 +62,8 @@ class Responses(Wire):
         return Reply(text, spent, truncated, output if carried else None)
 
 
-def _call(item: Json) -> native.Call:
-    return native.Call(item["name"], item.get("arguments") or item.get("input"))
+def _call(item: Json) -> native.NativeCall:
+    return native.NativeCall(item["name"], item.get("arguments") or item.get("input"))
 
 
 def _text(output: list[Json]) -> str:

@@ -12,8 +12,8 @@ from invocant.hooks.base import Call, Hook
 from invocant.models.base import Reply, Request
 from invocant.recipes.queue import Queue, TaskQueue
 from invocant.recipes.shared import UntilEmpty, check_free, is_top, methods, text
-from invocant.repl.history import History
-from invocant.sandbox.tools import repeatable
+from invocant.sandbox.boundary.tools import repeatable
+from invocant.values.history import History
 
 FILES = ("prompt.txt", "helpers.py.txt", "counters.json")  # not .py, so that no host program imports it by accident
 

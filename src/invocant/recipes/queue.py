@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from invocant.errors import StoreError, UsageError
 from invocant.plain import is_a
-from invocant.repl import codec
-from invocant.sandbox.tools import repeatable
+from invocant.sandbox.boundary.tools import repeatable
+from invocant.values import codec
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from typing import Any
 from invocant.errors import Reject, UsageError
 from invocant.hooks.base import Call, Cell, Hook, Outcome
 from invocant.recipes.queue import TaskQueue
-from invocant.sandbox.tools import wait_for
+from invocant.sandbox.boundary.tools import wait_for
 from invocant.stop import Stop
 
 

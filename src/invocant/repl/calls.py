@@ -3,17 +3,17 @@
 import contextvars
 import functools
 import hashlib
-import keyword
 import os
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from invocant.repl import codec, many, references, returns
-from invocant.repl.errors import CallFailed
-from invocant.repl.history import History
-from invocant.repl.preview import is_instruction, preview
+from invocant.repl import references
 from invocant.repl.state import Given, Strand
+from invocant.values import codec, fanout, returns
+from invocant.values.exceptions import CallFailed
+from invocant.values.history import History
+from invocant.values.inputs import check_inputs, describe, split
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
@@ -56,46 +56,6 @@ class Limits(_Cap):
 
     def __init__(self, *, turns: Any = None, depth: Any = None) -> None:
         super().__init__(turns=turns, depth=depth)
-
-
-def check_inputs(inputs: Mapping[str, Any], option: type) -> None:
-    for name, value in inputs.items():
-        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
-            raise ValueError(f"the input name {name!r} is not a Python identifier, so it cannot be a variable")
-        if isinstance(value, option):
-            kind = type(value).__name__
-            raise ValueError(f"`{name}` would be an input, but {kind} is an option: pass it positionally")
-
-
-def split(arguments: tuple[Any, ...], inputs: Mapping[str, Any], option: type) -> tuple[list[Any], dict[str, Any], Any]:
-    """Sort `invoke`'s arguments into options, inputs and the return type."""
-    options, named, kind = [], dict(inputs), None
-    for argument in arguments:
-        if isinstance(argument, option):
-            options.append(argument)
-        elif isinstance(argument, str):
-            if "task" in named:
-                raise ValueError("the task is given twice; pass every other input by keyword")
-            named = {"task": argument, **named}
-        elif isinstance(argument, type) and issubclass(argument, option):
-            raise ValueError(f"{argument.__name__} is a class; pass {argument.__name__}(...)")
-        elif not returns.is_type(argument):
-            raise ValueError(
-                f"a positional argument is the task, a return type or an option, not a {type(argument).__name__}; "
-                "pass inputs by keyword"
-            )
-        elif kind is not None:
-            raise ValueError("two return types were given")
-        else:
-            kind = argument
-    check_inputs(named, option)
-    return options, named, kind
-
-
-def describe(inputs: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    """The inputs that the prompt shows in full, and previews of the rest."""
-    instructions = {name: value for name, value in inputs.items() if is_instruction(name, value)}
-    return instructions, {name: preview(value, name) for name, value in inputs.items() if name not in instructions}
 
 
 class Digest(NamedTuple):
@@ -191,23 +151,25 @@ class Calls:
         job = functools.partial(self._ask, *self._prepare(strand, options, inputs, {}))
         if strand.depth < MAX_NESTING:
             return job()
-        return many.spread([functools.partial(Strand(strand.cell, strand.next("t")).run, job)], 1, False, CallFailed)[0]
+        return fanout.spread([functools.partial(Strand(strand.cell, strand.next("t")).run, job)], 1, False, CallFailed)[
+            0
+        ]
 
     def invoke_many(
         self,
         inputs: Any,
         /,
         *options: Any,
-        concurrency: int = many.CONCURRENCY,
+        concurrency: int = fanout.CONCURRENCY,
         return_exceptions: bool = False,
         **shared: Any,
     ) -> list[Any]:
         """One `invoke` for each dict of inputs, in parallel. Other keywords go to all. Results are in order."""
-        strand, items = self._kernel.strand(), many.checked(inputs, concurrency, shared)
+        strand, items = self._kernel.strand(), fanout.checked(inputs, concurrency, shared)
         seen: dict[Any, Any] = {}
         calls = [self._prepare(strand, options, item, seen, batch=(i, len(items))) for i, item in enumerate(items)]
         jobs = [functools.partial(Strand(strand.cell, strand.next("t")).run, self._ask, *call) for call in calls]
-        return many.spread(jobs, concurrency, return_exceptions, Exception)
+        return fanout.spread(jobs, concurrency, return_exceptions, Exception)
 
     def hand_over(self, function: Any, /, *options: Any, **inputs: Any) -> tuple[str, Any]:
         """What `return invoke(...)` compiles to."""

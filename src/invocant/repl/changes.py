@@ -4,21 +4,14 @@ import dataclasses
 import sys
 from collections import deque
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from invocant.repl import proxies, records, references
-from invocant.repl.sharing import Path
+from invocant.repl import proxies, references
+from invocant.values import records
+from invocant.values.sharing import Path
+from invocant.values.specs import Change
 
 _ABSENT: Any = object()
-
-
-class Change(NamedTuple):
-    """The new state of one part. Parts within it have changes of their own."""
-
-    path: Path
-    shape: str  # "items", "pairs", "fields" or "whole"
-    content: Any  # a list; a dict; a dict of the changed fields; or the value
-    kept: list[tuple[Any, Path]]  # the places in `content` for parts that model code has already
 
 
 class _Unfit(Exception):

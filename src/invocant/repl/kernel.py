@@ -16,15 +16,16 @@ from contextlib import suppress
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from invocant.repl import calls, closing, codec, errors, references, repeatable, returns
+from invocant.repl import calls, closing, determinism, references
 from invocant.repl.cell import PREFIX, build, explain, message_of
-from invocant.repl.channel import MAIN, NOTE, Channel, Closed
-from invocant.repl.history import History
 from invocant.repl.output import OUT_OF_MEMORY, Descriptors, Output, Stream
-from invocant.repl.preview import preview, signature
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, Turns, current
 from invocant.repl.surroundings import Surroundings
 from invocant.repl.tools import Tools
+from invocant.values import codec, exceptions, returns
+from invocant.values.channel import MAIN, NOTE, Channel, Closed
+from invocant.values.history import History
+from invocant.values.preview import preview, signature
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -48,7 +49,7 @@ class Kernel:
         self._calls = calls.Calls(self)
         self.resolve = functools.partial(references.resolve, self)
         self.stdout = Stream(self._write)
-        self.builtins: dict[str, Any] = vars(builtins) | {kind.__name__: kind for kind in errors.NAMED}
+        self.builtins: dict[str, Any] = vars(builtins) | {kind.__name__: kind for kind in exceptions.NAMED}
         self.builtins.update(invoke=self._calls.invoke, invoke_many=self._calls.invoke_many, help=self._help)
         self.builtins.update(scope=calls.scope, Budget=calls.Budget, Limits=calls.Limits)
         self.builtins.update(__hand_over__=self._calls.hand_over, **self.tools.builtins())
@@ -81,7 +82,7 @@ class Kernel:
     def _on_setup(self, seed: bytes, copies: bool) -> None:
         self.copies = copies
         if self.scratch:
-            repeatable.begin(seed)
+            determinism.begin(seed)
 
     def _on_open(self, call: str, token: int, entry: int, turn: int, how: dict[str, Any]) -> tuple[str | None]:
         """Start a call, a hand-over or a message, and answer with what went wrong, if anything."""
@@ -151,7 +152,7 @@ class Kernel:
         except BaseException as error:
             if isinstance(error, MemoryError):
                 bytes(2**26)  # Still no room? Then start afresh, without this cell.
-            if isinstance(error, errors.GiveUp) and not isinstance(error, errors.CallFailed):
+            if isinstance(error, exceptions.GiveUp) and not isinstance(error, exceptions.CallFailed):
                 answer = "gave_up", strand.run(message_of, error), None
             else:
                 answer = "failed", strand.run(explain, error), None
@@ -262,7 +263,7 @@ class Kernel:
     def on_signal(self, *_: object) -> None:
         """The host has sent an `interrupt`, which nobody may be reading."""
         self.channel.share()
-        repeatable.real_sleep(0.005)
+        determinism.real_sleep(0.005)
         if (cell := self.exposed.get(self._thread)) and cell.interrupted:
             raise Interrupted
 

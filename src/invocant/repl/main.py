@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any
 
-from invocant.repl import repeatable, semaphores
+from invocant.repl import determinism
 from invocant.repl.kernel import Kernel
 from invocant.repl.state import current
 
@@ -16,8 +16,7 @@ from invocant.repl.state import current
 def prepare() -> None:
     """The set-up that the zygote can do once for all its children."""
     threading.stack_size(2**19)  # the memory limit counts stacks
-    repeatable.install()
-    semaphores.install()
+    determinism.install()
 
 
 def _forked(kernel: Kernel, socket_fd: int) -> None:
@@ -27,7 +26,7 @@ def _forked(kernel: Kernel, socket_fd: int) -> None:
         raise RuntimeError("tools and invoke cannot be used from another process; use threads")
 
     current.set(None)
-    repeatable.unseeded.seed()
+    determinism.unseeded.seed()
     os.dup2(0, socket_fd)
     vars(kernel).update(ask=refuse, ask_for_cell=refuse)
     sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
@@ -35,7 +34,7 @@ def _forked(kernel: Kernel, socket_fd: int) -> None:
 
 def main(sock: socket.socket) -> None:
     """The sandbox process starts here, already confined, in its scratch folder."""
-    repeatable.unseeded.seed()
+    determinism.unseeded.seed()
     kernel = Kernel(sock, os.getcwd())
     sys.stdout = sys.stderr = kernel.stdout
     signal.signal(signal.SIGUSR1, kernel.on_signal)

@@ -16,16 +16,26 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import cloudpickle
 
-from invocant.repl import cell, codec, references
+from invocant.repl import cell, references
 from invocant.repl.salvage import Missing, Salvager
 from invocant.repl.state import Space, Turns
+from invocant.values import codec
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
 
 MAX_BYTES = 2**28
-# Where release 0.1.0 kept what its checkpoints name.
-_MOVED = {"invocant.repl.checkpoint": __name__}
+# What the checkpoints of format version 1 name, and where that is now.
+_MOVED = {
+    "invocant.repl.checkpoint": __name__,
+    "invocant.repl.errors": "invocant.values.exceptions",
+    "invocant.repl.history": "invocant.values.history",
+    "invocant.repl.records": "invocant.values.records",
+    "invocant.repl.returns": "invocant.values.returns",
+    "invocant.repl.codec.checks": "invocant.values.codec.checks",
+    "pathlib._local": "pathlib",  # of Python 3.13 alone
+}
+_RENAMED = {("invocant.values.history", "Entry"): "HistoryEntry"}
 _CACHED = type(functools.cache(id))
 _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__qualname__", "__doc__", "__annotations__", "__dict__")
 
@@ -82,7 +92,8 @@ class Jar:
             def find_class(self, module: str, name: str) -> Any:
                 if (module, name) == ("marshal", "loads") and magic != MAGIC_NUMBER:
                     return _foreign_code
-                return super().find_class(_MOVED.get(module, module), name)
+                module = _MOVED.get(module, module)
+                return super().find_class(module, _RENAMED.get((module, name), name))
 
         return Unpickler(io.BytesIO(data))
 

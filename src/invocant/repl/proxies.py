@@ -11,32 +11,18 @@ import sys
 import traceback
 import weakref
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from invocant.repl import codec, operators
 from invocant.repl.cell import PREFIX
 from invocant.repl.state import current
+from invocant.values import codec, operators
+from invocant.values.specs import FORM, Traits, callable_spec, function_spec, withheld
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
 
 SCALARS = {kind.__name__: kind for kind in (str, bytes, int, float)}
-FORM = "reference"
 classes: "weakref.WeakSet[type]" = weakref.WeakSet()
-
-
-class Traits(NamedTuple):
-    """What a proxy class is made from. It starts as the spec of a record does."""
-
-    lineage: list[str]  # "module:name" of the class, then of its bases
-    name: str
-    form: str
-    operations: list[str]  # also "call" and "hash"; "hidden" if its text is withheld, "textless" if it has none
-    protocols: list[str]  # the abstract classes that it is registered with
-    awaited: list[str]  # the async methods; "" if the object is itself an async function
-    scalar: str  # the built-in type that it extends, if that is one of `SCALARS`
-    members: list[str]  # public names that the class must have: overrides of that type's methods, or a record's code
-    fields: list[str]  # if it is a dataclass
 
 
 class Proxy:
@@ -141,7 +127,7 @@ def make(kernel: "Kernel", id: str, methods: list[str], is_callable: bool, spec:
 
 
 def _method(owner: Proxy, name: str) -> Any:
-    method = make(owner._kernel, owner._id, [], True, _ASYNC if name in owner._traits.awaited else None)
+    method = make(owner._kernel, owner._id, [], True, function_spec(name in owner._traits.awaited))
     vars(method).update(_method=name, __name__=name)
     return method
 
@@ -238,10 +224,6 @@ def _get(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return self.__getattr__("get")(*args, **kwargs)
 
 
-def withheld(name: str) -> str:
-    return f"the text of this {name} is withheld, since a host object's may hold a secret. Use its attributes"
-
-
 def printable(value: Any) -> Any:
     """An argument of `print`. There an object that has no text to give shows its interface."""
     return repr(value) if vars(type(value)).get("__str__") in (_hidden_text, _bare_text) else value
@@ -308,15 +290,5 @@ def proxy_class(spec: bytes) -> Any:
     return kind
 
 
-def _function_spec(name: str, *more: str, awaited: bool = False) -> bytes:
-    operations = ["hash", "bool", "len", "contains", "getitem", "setitem", "delitem", "iter", "next", "enter", "exit"]
-    return codec.encode(tuple(Traits([], name, FORM, [*operations, *more], [], [""] * awaited, "", [], [])), repr)
-
-
 # For functions, and for references that were stored without traits.
-_UNKNOWN = {False: _function_spec("Reference"), True: _function_spec("Function", "call")}
-_ASYNC = _function_spec("Function", "call", awaited=True)
-
-
-def function_spec(awaited: bool) -> bytes | None:
-    return _ASYNC if awaited else None
+_UNKNOWN = {False: callable_spec("Reference"), True: callable_spec("Function", "call")}

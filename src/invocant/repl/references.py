@@ -6,10 +6,11 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from invocant.repl import codec, proxies, records, sharing
-from invocant.repl.history import Entry, History
+from invocant.repl import proxies
 from invocant.repl.proxies import Function, Proxy, Reference
 from invocant.repl.standins import stand_in
+from invocant.values import codec, records, sharing
+from invocant.values.history import History, HistoryEntry
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
@@ -51,7 +52,7 @@ def refer(value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, Proxy):
         return "ref", value._id, vars(value).get("_method", "")
-    if isinstance(value, History | Entry):
+    if isinstance(value, History | HistoryEntry):
         return records.pack_history(value)
     if isinstance(value, _ReadOnly):
         return "data", _thaw(value)

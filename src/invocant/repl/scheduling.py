@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
 
-from invocant.repl import codec, many, operators, proxies, references
+from invocant.repl import proxies, references
+from invocant.values import codec, fanout, operators
 
 MAX_TOGETHER = 100
 
@@ -88,7 +89,7 @@ def _run_together(calls: list[_Call]) -> None:
     if len(alike) == 1:
         _run_in_turn(calls)
     else:
-        many.spread(
+        fanout.spread(
             [functools.partial(_run_in_turn, group) for group in alike.values()], MAX_TOGETHER, False, Exception
         )
 

@@ -7,23 +7,15 @@ import functools
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from invocant.repl import codec, operators, proxies, records
-from invocant.repl.records import UNSET
+from invocant.repl import proxies
 from invocant.repl.state import current
+from invocant.values import codec, operators, records
+from invocant.values.records import UNSET
+from invocant.values.specs import FORM, Behaviour
 
 OUTLINE = 5  # items of a spec that identify the class; its `Behaviour` may follow
-
-
-class Behaviour(NamedTuple):
-    """How a record class differs from a bare dataclass with its fields."""
-
-    lineage: list[str]  # "module:name" of the class, then of its bases
-    forwarded: list[str]  # operations that it has code for, which the host carries out on a copy
-    generated: list[str]  # comparisons and `hash` that go by the fields in `compared`
-    compared: list[str] | None  # None if it is equal only to itself
-    is_model: bool
 
 
 class _RecordClass(type):
@@ -42,7 +34,7 @@ class _Record(metaclass=_RecordClass):
 @functools.lru_cache(maxsize=4096)
 def stand_in(spec: bytes) -> Any:
     parts = codec.decode_data(spec)
-    if parts[2] == proxies.FORM:
+    if parts[2] == FORM:
         return proxies.proxy_class(spec)
     if len(parts) == OUTLINE:
         return _build(spec, *parts)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from invocant.repl.history import Entry
+from invocant.values.history import HistoryEntry
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
@@ -108,9 +108,9 @@ class Turns:
     def __init__(self, kernel: "Kernel", call: str, first: int, last: int, space: Space | None = None) -> None:
         self.kernel, self.call, self.first, self.last, self.space = kernel, call, first, last, space
 
-    def __call__(self, known: int) -> list[Entry]:
+    def __call__(self, known: int) -> list[HistoryEntry]:
         last = self.space.turns if self.space else self.last
         if self.first + known >= last:
             return []
         (rows,) = self.kernel.ask("turns", self.call, self.first + known, last)
-        return [Entry(index, *row) for index, row in enumerate(rows, known)]
+        return [HistoryEntry(index, *row) for index, row in enumerate(rows, known)]

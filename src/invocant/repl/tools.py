@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from invocant.repl import changes, codec, errors, proxies, references, scheduling
+from invocant.repl import changes, proxies, references, scheduling
+from invocant.values import codec, exceptions
 
 if TYPE_CHECKING:
     from invocant.repl.kernel import Kernel
@@ -39,7 +40,7 @@ class Tools:
         if status == "error":
             for changed in value[4:]:
                 self._apply(arguments, changed)
-            raise errors.rebuild(self._kernel.builtins, *value[:4])
+            raise exceptions.rebuild(self._kernel.builtins, *value[:4])
         if status == "argument":
             return arguments[value]
         return references.read_only(value, self._watched) if status == "part" else value

@@ -7,7 +7,7 @@ import re
 import stat
 from pathlib import Path
 
-from invocant.research.tree import Changes, Tree, ignored, patterns, walk
+from invocant.research.fileset import Changes, FileSet, ignored, patterns, walk
 
 MAX_FILE, MAX_CHANGED = 2 << 20, 32 << 20
 _MARKER = re.compile(rb"(?:^\W*|# )EVOLVE-BLOCK-(START|END)\b")
@@ -17,7 +17,7 @@ class Broken(Exception):
     """A rule was broken. The message says which."""
 
 
-def collect(lane: Path, seed: Tree, editable: tuple[str, ...]) -> tuple[Changes, list[str]]:
+def collect(lane: Path, seed: FileSet, editable: tuple[str, ...]) -> tuple[Changes, list[str]]:
     """The lane's changes to the seed, and the new files that are left behind, such as a compiler's output."""
     allowed = patterns("\n".join(editable)).match_file
     changes: Changes = dict.fromkeys(seed.files)
@@ -69,7 +69,7 @@ def outside_blocks(name: str, data: bytes) -> bytes:
     return b"\n".join(kept).strip(b"\n") if marked else b""
 
 
-def patch(seed: Tree, before: Changes, after: Changes) -> bytes:
+def patch(seed: FileSet, before: Changes, after: Changes) -> bytes:
     """For `git apply` or `patch -p1`."""
     parts = []
     for name in sorted(before.keys() | after.keys()):

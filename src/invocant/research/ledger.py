@@ -14,8 +14,8 @@ from invocant.hooks.meter import priced
 from invocant.hooks.reserving import reserved
 from invocant.journal.store import Store, Writer
 from invocant.models.base import Reply, Request, Usage
+from invocant.research.fileset import Changes
 from invocant.research.state import JOURNAL, State, Trial
-from invocant.research.tree import Changes
 
 CAPS = ("calls", "tokens", "usd")
 

@@ -10,9 +10,9 @@ import yaml
 from msgspec import Struct
 
 from invocant.errors import UsageError
-from invocant.repl import semaphores
-from invocant.research.task import Evaluator, Limits, Seconds, Settings, Task
-from invocant.research.tree import Tree, hashes
+from invocant.research.fileset import FileSet, hashes
+from invocant.research.task import Evaluator, Seconds, Task, TaskFile, TaskLimits
+from invocant.sandbox.confine import semaphores
 
 DRIVER = "_invocant_driver.py"
 API_KEY = (
@@ -53,7 +53,7 @@ def load(folder: Path, file: Path | None, out: Path) -> Task:
         raise UsageError(f"Cannot read {file}: {error.problem}{line}.") from None
     except (OSError, ValueError, RecursionError, yaml.YAMLError, msgspec.ValidationError) as error:
         raise UsageError(f"Cannot read {file}: {' '.join(str(error).split())}") from None
-    hidden = Tree.read(folder, [folder / "openevolve_output", out], program=False)
+    hidden = FileSet.read(folder, [folder / "openevolve_output", out], program=False)
     programs = [name for name in hidden.files if re.fullmatch(r"initial_program\.\w+", name)]
     if len(programs) != 1 or "evaluator.py" not in hidden.files:
         raise UsageError(f"{folder} needs evaluator.py and one initial_program.*; it has {', '.join(programs)}.")
@@ -70,6 +70,8 @@ def load(folder: Path, file: Path | None, out: Path) -> Task:
     hidden.files["_invocant_semaphores.py"] = Path(semaphores.__file__).read_bytes()
     stages = len(set(re.findall(rb"def evaluate_stage[123]\b", source))) if how.cascade_evaluation else 0
     goal = ((config.prompt and config.prompt.system_message) or "").strip()[:50_000] or GOAL
-    limits = Limits(timeout=how.timeout * max(stages, 1))  # OpenEvolve allows that long for each stage
-    settings = Settings(goal, "maximize", Evaluator(command), editable=programs[0], limits=limits)
-    return Task(folder.resolve().name, settings, Tree({programs[0]: hidden.files[programs[0]]}), hidden, whole, folder)
+    limits = TaskLimits(timeout=how.timeout * max(stages, 1))  # OpenEvolve allows that long for each stage
+    settings = TaskFile(goal, "maximize", Evaluator(command), editable=programs[0], limits=limits)
+    return Task(
+        folder.resolve().name, settings, FileSet({programs[0]: hidden.files[programs[0]]}), hidden, whole, folder
+    )

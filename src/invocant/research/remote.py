@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from invocant import Budget, Model, Stop
 from invocant.errors import InvocantError
+from invocant.research.fileset import Changes
 from invocant.research.task import Task
-from invocant.research.tree import Changes
 from invocant.research.worker import Command, Work, work
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from invocant.research.fileset import Changes, workspace
 from invocant.research.prompts import clip
 from invocant.research.task import Task
-from invocant.research.tree import Changes, workspace
 from invocant.sandbox import command
 from invocant.stop import Stop
 

@@ -17,12 +17,12 @@ from invocant.models.base import Usage
 from invocant.research import prompts, remote, scoring
 from invocant.research.advisor import advise
 from invocant.research.edits import patch
+from invocant.research.fileset import Changes, digest, workspace
 from invocant.research.ledger import Ledger
 from invocant.research.prompts import figure
 from invocant.research.scoring import Score
 from invocant.research.state import Lane, Trial
 from invocant.research.task import Task
-from invocant.research.tree import Changes, digest, workspace
 from invocant.research.worker import Command, Work, work
 
 T = TypeVar("T")

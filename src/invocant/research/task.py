@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from invocant.errors import UsageError
 from invocant.research.edits import Broken, outside_blocks
-from invocant.research.tree import Tree, hashes, patterns
+from invocant.research.fileset import FileSet, hashes, patterns
 from invocant.sandbox.policy import Sandbox
 
 Text = Annotated[str, Meta(pattern=r"\S", max_length=50_000)]
@@ -30,7 +30,7 @@ class Evaluator(Struct, forbid_unknown_fields=True):
     holdout: bool = False
 
 
-class Limits(Struct, forbid_unknown_fields=True):
+class TaskLimits(Struct, forbid_unknown_fields=True):
     timeout: Seconds = 60
     memory: str | int = "4GB"
     turns: Annotated[int, Meta(ge=1)] = 20
@@ -38,13 +38,13 @@ class Limits(Struct, forbid_unknown_fields=True):
     env: dict[str, str] = {}
 
 
-class Settings(Struct, forbid_unknown_fields=True):
+class TaskFile(Struct, forbid_unknown_fields=True):
     goal: Text
     objective: str
     evaluator: Evaluator
     program: Text = "program"
     editable: tuple[Text, ...] | Text = "*"
-    limits: Limits = msgspec.field(default_factory=Limits)
+    limits: TaskLimits = msgspec.field(default_factory=TaskLimits)
 
     def __post_init__(self) -> None:
         self.objective = self.objective.lower().replace("ise", "ize")
@@ -55,9 +55,9 @@ class Settings(Struct, forbid_unknown_fields=True):
 @dataclass
 class Task:
     name: str
-    settings: Settings
-    seed: Tree
-    evaluator: Tree
+    settings: TaskFile
+    seed: FileSet
+    evaluator: FileSet
     hashes: dict[str, str]  # of all that a score depends on
     source: Path  # where the evaluator was read from
 
@@ -104,7 +104,7 @@ def load(path: Path, config: Path | None, out: Path) -> Task:
 
 def _from_toml(file: Path, out: Path) -> Task:
     try:
-        settings = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Settings, strict=False)
+        settings = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), TaskFile, strict=False)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         problem = re.sub(r"`str` matching regex \S+", "text that is not empty", str(error))
         raise UsageError(f"Cannot read {file}: {problem}") from None
@@ -120,8 +120,8 @@ def _from_toml(file: Path, out: Path) -> Task:
     granted = Sandbox(read=[file.parent / Path(name).expanduser() for name in limits.read], memory=limits.memory).read
     keep_private(granted, evaluator, out)
     limits.read = list(map(str, granted))
-    seed = Tree.read(program, [evaluator, file, out], program=True)
-    hidden = Tree.read(evaluator, [program, file, out], program=False)
+    seed = FileSet.read(program, [evaluator, file, out], program=True)
+    hidden = FileSet.read(evaluator, [program, file, out], program=False)
     scoring = repr((settings.objective, steps.inputs, steps.build, steps.run, steps.command, limits.env))
     whole = hashes(seed.files, "the program's ") | hashes(hidden.files, "the evaluator's ")
     whole |= hashes({"the way of scoring": scoring.encode()})

@@ -17,9 +17,9 @@ from invocant.models.base import Usage
 from invocant.options import Option
 from invocant.research import prompts
 from invocant.research.edits import Broken, collect
+from invocant.research.fileset import Changes, workspace
 from invocant.research.scoring import last_object
 from invocant.research.task import Task
-from invocant.research.tree import Changes, workspace
 from invocant.sandbox import command
 from invocant.sandbox.policy import Paths
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from invocant.repl.channel import ASK, Channel, Handler
 from invocant.sandbox import process
 from invocant.sandbox.policy import NoSandbox, Sandbox
 from invocant.stop import Stop
+from invocant.values.channel import ASK, Channel, Handler
 
 TICK = 0.05
 GRACE = 2.0  # seconds from the first interrupt to the kill
@@ -39,12 +39,12 @@ class _Thread:
     """What `NoSandbox` has in place of a process."""
 
     def __init__(self) -> None:
-        from invocant.repl.kernel import Kernel
+        from invocant.sandbox import entry
 
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(True)
         theirs.setblocking(True)
-        self._kernel = Kernel(theirs)
+        self._kernel = entry.kernel_for_a_thread(theirs)
         threading.Thread(target=self._kernel.serve, daemon=True).start()
 
     def interrupt(self) -> None:

@@ -14,10 +14,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from invocant.errors import SandboxError
-from invocant.repl.process import scratch
-from invocant.repl.process import spec as wire
-from invocant.repl.process.spec import NUMBER, Spec
 from invocant.sandbox import readable
+from invocant.sandbox.confine import scratch
+from invocant.sandbox.confine import spec as wire
+from invocant.sandbox.confine.spec import NUMBER, Spec
 from invocant.sandbox.policy import Sandbox, existing_paths
 
 LANDLOCK_ABI = 6  # the newest whose features are used
@@ -36,7 +36,7 @@ for folder in path:
 sys.path[:] = [home, *path]
 import invocant
 sys.path[:] = [*path, home]
-from invocant.repl.process.zygote import main
+from invocant.sandbox.confine.zygote import main
 main(int(fd), temp, tables == "True")
 """
 INHERITED = ("TZ", "LD_LIBRARY_PATH", "PYTHONHOME")
@@ -142,7 +142,7 @@ class Process:
         if heard or self._zygote.owner != os.getpid():
             return
         if sys.platform == "linux":  # the zygote is gone, so its work falls to the host
-            from invocant.repl.process import census
+            from invocant.sandbox.confine import census
 
             census.kill(self.tag)
         with suppress(OSError):
@@ -317,7 +317,7 @@ def protections() -> dict[str, str]:
     spawn(Sandbox()).close()
     if sys.platform != "linux":
         return {"confinement": "Seatbelt", "memory limit": "none", "descendants": "killed unless they detach"}
-    from invocant.repl.process import linux
+    from invocant.sandbox.confine import linux
 
     abi = min(linux.landlock_abi(), LANDLOCK_ABI)
     return {"confinement": f"Landlock ABI {abi} and seccomp", "memory limit": "enforced", "descendants": "killed"}

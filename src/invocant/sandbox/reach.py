@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from invocant.repl.channel import MAIN
-from invocant.repl.process import acts, census
-from invocant.repl.process.spec import GO_ON, NUMBER, REFUSED
+from invocant.sandbox.confine import acts, census
+from invocant.sandbox.confine.spec import GO_ON, NUMBER, REFUSED
 from invocant.sandbox.process import Process
+from invocant.values.channel import MAIN
 
 
 class Reach:

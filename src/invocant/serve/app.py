@@ -28,7 +28,7 @@ from invocant.serve.keys import Key
 from invocant.serve.order import Order, new_id, session_of
 from invocant.serve.records import missing, retry_id
 from invocant.serve.refusal import Refusal
-from invocant.serve.reply import Reply
+from invocant.serve.response import JobResponse
 from invocant.serve.service import Service
 from invocant.serve.shapes import Json
 
@@ -133,7 +133,7 @@ class App:
             raise Refusal(400, "invalid_value", "starting_after must be a whole number.", "starting_after")
         order, outcome = await self._find(request)
         if request.query_params.get("stream") == "true":
-            return Reply(self.service.watch(order), partial(self._shape, after=int(after)), stream=True)
+            return JobResponse(self.service.watch(order), partial(self._shape, after=int(after)), stream=True)
         return self._shape(order).whole(outcome)
 
     async def _delete(self, request: Request) -> Json:
@@ -204,7 +204,7 @@ class App:
         if key := request.headers.get("idempotency-key"):
             order.retry = retry_id(order.owner, key)
             fingerprint = sha256(to_json(body, exclude={"stream", "stream_options"})).hexdigest()
-        return Reply(self.service.submit(order, body.stream, fingerprint), shape, body.stream)
+        return JobResponse(self.service.submit(order, body.stream, fingerprint), shape, body.stream)
 
     def _shape(self, order: Order, after: int = -1) -> shapes.Responses:
         return shapes.Responses(order, self.service.name, after)

@@ -18,7 +18,7 @@ from invocant.hooks.pending import AskStore
 from invocant.journal.store import Store
 from invocant.options import Option
 from invocant.plain import plain
-from invocant.serve.order import Order, Outcome, session_of
+from invocant.serve.order import Order, Result, session_of
 from invocant.serve.refusal import Refusal
 from invocant.serve.schema import return_type
 
@@ -48,10 +48,10 @@ FAILURES: dict[type[BaseException], tuple[int, str, bool]] = {
 }
 
 
-def failure(error: BaseException, private: bool) -> Outcome:
+def failure(error: BaseException, private: bool) -> Result:
     """With `private`, a fault of the server is described only in its log."""
     if isinstance(error, Refusal):
-        return Outcome("failed", error=[error.status, error.error["code"], str(error)])
+        return Result("failed", error=[error.status, error.error["code"], str(error)])
     status, code, resumable = next(row for kind, row in FAILURES.items() if isinstance(error, kind))
     message = str(error).encode(errors="replace").decode()[:2_000]
     if isinstance(error, errors.BudgetExceeded):
@@ -59,17 +59,17 @@ def failure(error: BaseException, private: bool) -> Outcome:
     if status >= 500 and not isinstance(error, Suspended):
         log.error(code, exc_info=error)
         message = "The server failed. Its log has the cause." if private else f"{type(error).__name__}: {message}"
-    return Outcome("cancelled" if code == "cancelled" else "failed", error=[status, code, message], resumable=resumable)
+    return Result("cancelled" if code == "cancelled" else "failed", error=[status, code, message], resumable=resumable)
 
 
 class Job(Hook):
-    """`events` gets the accepted `Order`, then progress as dicts, then the `Outcome`. Or only a `Refusal`."""
+    """`events` gets the accepted `Order`, then progress as dicts, then the `Result`. Or only a `Refusal`."""
 
     sees_values = False
 
     def __init__(self, order: Order, watched: bool = False) -> None:
         self.order, self.stop = order, Stop()
-        self.events: asyncio.Queue[Order | dict[str, Any] | Outcome | Refusal] = asyncio.Queue()
+        self.events: asyncio.Queue[Order | dict[str, Any] | Result | Refusal] = asyncio.Queue()
         self.budget = Budget()
         self.detached = False  # from its client
         self._watched, self._loop = watched, asyncio.get_running_loop()
@@ -91,7 +91,7 @@ class Job(Hook):
     def subject(self) -> str:
         return session_of(self.order.thread) if self.order.thread else self.order.id
 
-    async def answer(self, agent: Agent, store: Callable[[], Store], *options: Any) -> Outcome:
+    async def answer(self, agent: Agent, store: Callable[[], Store], *options: Any) -> Result:
         order, question = self.order, self.order.question
         inputs = agent.inputs | ({"client_instructions": question.instructions} if question.instructions else {})
         agent = Agent(*(self._without_terminal(option, store) for option in agent.options), **inputs)
@@ -110,7 +110,7 @@ class Job(Hook):
         value = _jsonable(value)
         text = value if isinstance(value, str) and not question.schema else json.dumps(value, ensure_ascii=False)
         text, cut = question.fit(text)
-        return Outcome("completed", text, list(astuple(self.budget.spent)), cut=cut)
+        return Result("completed", text, list(astuple(self.budget.spent)), cut=cut)
 
     def _without_terminal(self, option: Any, store: Callable[[], Store]) -> Any:
         def ask(tool_call: ToolCall) -> bool | str:

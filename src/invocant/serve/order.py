@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from invocant import History
-from invocant.repl.history import Entry
+from invocant.values.history import HistoryEntry
 
 RECENT = 4_000  # characters of earlier messages that the prompt shows
 TOKEN = 4  # bytes of UTF-8 that count as a token of an answer
@@ -47,7 +47,7 @@ class Question:
         inputs: dict[str, Any] = {"said_before_this_message": "\n" + "\n".join(reversed(lines))} if lines else {}
         if not whole:
             inputs["conversation"] = History(
-                Entry(i, text, "") if role == "assistant" else Entry(i, "", f"User: {text}")
+                HistoryEntry(i, text, "") if role == "assistant" else HistoryEntry(i, "", f"User: {text}")
                 for i, (role, text) in enumerate(self.earlier)
             )
         return inputs
@@ -70,7 +70,7 @@ class Order:
 
 
 @dataclass
-class Outcome:
+class Result:
     status: str  # completed, failed or cancelled
     text: str = ""
     usage: list[Any] = field(default_factory=list)  # the fields of a `Usage`

@@ -13,7 +13,7 @@ from hashlib import sha256
 from invocant.errors import StoreError, UsageError
 from invocant.hooks import pending
 from invocant.journal.store import Busy, Info, Store, Writer
-from invocant.serve.order import Order, Outcome, Question, new_id, session_of
+from invocant.serve.order import Order, Question, Result, new_id, session_of
 from invocant.serve.refusal import Refusal
 
 WAIT = 30  # seconds; longer than a dead machine's lease lasts
@@ -33,13 +33,13 @@ class Records:
     def __init__(self, store: Store, agent: str) -> None:
         self.store, self._agent = store, agent
 
-    def read(self, id: str) -> tuple[Order, Outcome | None]:
+    def read(self, id: str) -> tuple[Order, Result | None]:
         if not (found := [entry.data for entry in self.store.entries(id)]):
             raise missing(id)
         order = Order(question=Question(**found[0].pop("question")), **found[0])
-        return order, Outcome(**found[1]) if found[1:] else None
+        return order, Result(**found[1]) if found[1:] else None
 
-    def response(self, id: str, owner: str) -> tuple[Order, Outcome | None]:
+    def response(self, id: str, owner: str) -> tuple[Order, Result | None]:
         self._owned(id, "resp_", owner)
         order, outcome = self.read(id)
         if not order.stored:
@@ -109,7 +109,7 @@ class Records:
             assert earlier
             return earlier
 
-    def finish(self, writer: Writer, order: Order, outcome: Outcome) -> None:
+    def finish(self, writer: Writer, order: Order, outcome: Result) -> None:
         with writer:
             if outcome.status == "completed":
                 (end,) = self.store.entries(

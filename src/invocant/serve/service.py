@@ -16,7 +16,7 @@ from invocant.hooks import Usage, pending
 from invocant.journal.store import Store, Writer
 from invocant.serve.job import Job, Suspended, failure, log
 from invocant.serve.keys import Key
-from invocant.serve.order import Order, Outcome
+from invocant.serve.order import Order, Result
 from invocant.serve.records import Records
 from invocant.serve.refusal import Refusal
 from invocant.serve.spending import Allowance
@@ -93,7 +93,7 @@ class Service:
                 job.stop.check()
             await asyncio.sleep(pause := min(pause * 1.5, 0.25))
 
-    def _spawn(self, job: Job, work: Callable[[Job], Awaitable[Outcome]]) -> Job:
+    def _spawn(self, job: Job, work: Callable[[Job], Awaitable[Result]]) -> Job:
         async def run() -> None:
             try:
                 job.events.put_nowait(await work(job))
@@ -107,7 +107,7 @@ class Service:
         task.add_done_callback(self._jobs.pop)
         return job
 
-    async def _admit(self, job: Job, fingerprint: str) -> Outcome:
+    async def _admit(self, job: Job, fingerprint: str) -> Result:
         order, accepted = job.order, None
         if order.retry:
             accepted = await run_sync(lambda: self.records.accept_once(order, fingerprint))
@@ -122,14 +122,14 @@ class Service:
             return await self._work(job, accepted)
         return await self._repeat(job, accepted)
 
-    async def _repeat(self, job: Job, order: Order) -> Outcome:
+    async def _repeat(self, job: Job, order: Order) -> Result:
         job.events.put_nowait(order)
         await self._wait(order.id, job)
         _, outcome = await run_sync(self.records.read, order.id)
         assert outcome
         return outcome
 
-    async def _work(self, job: Job, writer: Writer | None) -> Outcome:
+    async def _work(self, job: Job, writer: Writer | None) -> Result:
         order, its_turn = job.order, False
         try:
             for id in order.ahead:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from invocant.hooks import Usage
-from invocant.serve.order import Order, Outcome
+from invocant.serve.order import Order, Result
 from invocant.serve.refusal import Refusal
 
 Json = dict[str, Any]
 
 
-def refusal(order: Order, outcome: Outcome) -> Refusal:
+def refusal(order: Order, outcome: Result) -> Refusal:
     """Clients retry many errors by themselves. Without an idempotency key, that would run tools again."""
     status, code, message = outcome.error
     again = order.retry and outcome.resumable and status >= 500
@@ -23,7 +23,7 @@ class Chat:
         self._order, self._include_usage = order, include_usage
         self._head = {"id": order.id, "created": order.created, "model": model}
 
-    def whole(self, outcome: Outcome | None) -> Json:
+    def whole(self, outcome: Result | None) -> Json:
         assert outcome
         message = {"role": "assistant", "content": outcome.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish(outcome)}
@@ -35,7 +35,7 @@ class Chat:
     def progress(self, progress: Json) -> Iterator[str]:
         yield self._chunk({}, progress=progress)
 
-    def ending(self, outcome: Outcome) -> Iterator[str]:
+    def ending(self, outcome: Result) -> Iterator[str]:
         if outcome.error:
             yield f"data: {json.dumps({'error': refusal(self._order, outcome).error})}\n\n"
             return
@@ -50,11 +50,11 @@ class Chat:
         return f"data: {json.dumps(self._head | {'object': 'chat.completion.chunk', 'choices': choices} | more)}\n\n"
 
     @staticmethod
-    def _finish(outcome: Outcome) -> str:
+    def _finish(outcome: Result) -> str:
         return "length" if outcome.cut else "stop"
 
     @staticmethod
-    def _usage(outcome: Outcome) -> Json:
+    def _usage(outcome: Result) -> Json:
         usage = Usage(*outcome.usage)
         return {
             "prompt_tokens": usage.prompt_tokens,
@@ -68,7 +68,7 @@ class Responses:
     def __init__(self, order: Order, model: str, after: int) -> None:
         self._order, self._model, self._after, self._number = order, model, after, -1
 
-    def whole(self, outcome: Outcome | None) -> Json:
+    def whole(self, outcome: Result | None) -> Json:
         order = self._order
         response: Json = {
             "id": order.id,
@@ -123,7 +123,7 @@ class Responses:
     def progress(self, progress: Json) -> Iterator[str]:
         yield self._event("in_progress", response=self.whole(None) | {"instructions": None}, progress=progress)
 
-    def ending(self, outcome: Outcome) -> Iterator[str]:
+    def ending(self, outcome: Result) -> Iterator[str]:
         response = self.whole(outcome)
         for item in response["output"]:
             (part,), at = item["content"], {"item_id": item["id"], "output_index": 0, "content_index": 0}

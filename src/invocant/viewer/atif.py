@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from invocant.journal.reading import Call, Reading, Turn, status
+from invocant.journal.reading import Reading, RecordedCall, Turn, status
 from invocant.journal.record import Data
 from invocant.models.base import Usage
 
 
 def document(reading: Reading) -> Data:
     agent = {"name": "invocant", "version": version("invocant")}
-    children: defaultdict[str | None, list[Call]] = defaultdict(list)
+    children: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
     for call in reading.calls.values():
         children[call.parent].append(call)
 
@@ -28,7 +28,7 @@ def document(reading: Reading) -> Data:
             **({"subagent_trajectories": below} if below else {}),
         }
 
-    def convert(call: Call) -> tuple[Data, Usage]:
+    def convert(call: RecordedCall) -> tuple[Data, Usage]:
         turns = list(reading.turns(call.id))
         steps = [step for turn in turns for step in _steps(turn)]
         if not call.parent and (request := next((turn.request for turn in turns if turn.request), None)):

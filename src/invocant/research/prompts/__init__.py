@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from invocant.research.state import Direction, Lane, State, Trial
 
 if TYPE_CHECKING:
+    from invocant.research.fileset import Changes
     from invocant.research.task import Task
-    from invocant.research.tree import Changes
 
 FILE_ROOM, NAMES = 10_000, 40  # characters of files shown whole; names of the others
 RECENT_DIRECTIONS, OLDER_DIRECTIONS, RECENT_TRIALS, RECORDS = 8, 4, 9, 4

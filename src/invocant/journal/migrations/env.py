@@ -1,8 +1,0 @@
-"""Run by Alembic, inside the transaction that `Database` opened."""
-
-from alembic import context
-
-from invocant.journal.schema import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()

@@ -1,0 +1,8 @@
+"""Where journals are kept: SQLite or PostgreSQL."""
+
+from invocant.journal.entry import Entry, Info, Verdict
+from invocant.journal.store.lease import Busy
+from invocant.journal.store.store import Store, default_location
+from invocant.journal.store.writer import Writer
+
+__all__ = ["Busy", "Entry", "Info", "Store", "Verdict", "Writer", "default_location"]

@@ -1,0 +1,169 @@
+"""Appending to a journal."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from invocant.errors import StoreError, UsageError
+from invocant.journal.entry import Entry
+from invocant.journal.store import payload
+from invocant.journal.store.chain import Chain, Row
+from invocant.journal.store.lease import SECONDS, Lease
+from invocant.journal.store.schema import blobs, checkpoints, entries, escape, journals, uses
+
+_APPEND = entries.insert()
+
+
+@dataclass
+class _Batch:
+    entries: list[dict[str, Any]] = field(default_factory=list)
+    blobs: dict[bytes, tuple[int, bytes]] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    checkpoint: tuple[int, bytes, bytes] | None = None
+    sync: bool = False
+
+
+def summary(meta: dict[str, Any]) -> dict[str, Any]:
+    """The columns that hold a journal's `meta`."""
+    status = meta.get("status")
+    return {"meta": payload.pack_checked(meta), "status": None if status is None else escape(status)}
+
+
+class Writer:
+    """The holder of a journal's lease. Thread-safe. After a failed commit it is finished: open another."""
+
+    def __init__(self, lease: Lease, chain: Chain, journal: Row):
+        self.id = lease.id
+        self.seq: int = journal["length"]
+        self._lease, self._chain, self._journal = lease, chain, journal
+        self._head: bytes = journal["head"]
+        self._meta = payload.unpack(journal["meta"])
+        self._stored = self.seq
+        self._batch = _Batch()
+        self._changes, self._written, self._synced = 0, 0, -1  # counts that tell a commit if another did its work
+        self._buffering, self._committing = threading.Lock(), threading.Lock()
+        self._closed = False
+        self._failure: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not (error and self._failure):
+            self.close()
+
+    def append(self, kind: str, call: str, data: dict[str, Any]) -> Entry:
+        """Add an entry, in memory until the next commit."""
+        packed, large = payload.encode(data)
+        row: dict[str, Any] = {"journal": self._lease.number, "kind": escape(kind), "call": escape(call)}
+        with self._buffering:
+            self._change()
+            row.update(seq=self.seq + 1, at=time.time(), data=packed)
+            row["hash"] = self._chain.link(self._head, row)
+            for digest, value in large.items():
+                self._batch.blobs.setdefault(digest, (row["seq"], value))
+            self.seq, self._head = row["seq"], row["hash"]
+            self._batch.entries.append(row)
+        return Entry(row["seq"], kind, call, row["at"], data)
+
+    def update(self, /, **meta: Any) -> None:
+        """Merge into the summary that listings show. It is outside the chain."""
+        with self._buffering:
+            self._change()
+            self._batch.columns.update(summary(self._meta | meta))
+            self._meta |= meta
+
+    def checkpoint(self, data: bytes) -> None:
+        """Keep a shortcut to the state after the last entry, in place of the older one."""
+        data = payload.checked(data)
+        with self._buffering:
+            self._change()
+            self._batch.checkpoint = self.seq, self._head, data
+
+    def commit(self, sync: bool = False) -> None:
+        """Store all that is buffered, or none of it. It then survives a kill, and with `sync` a power loss."""
+        with self._buffering:
+            wanted = self._changes
+            self._batch.sync |= sync
+        with self._committing:
+            if (self._synced if sync else self._written) < wanted:
+                self._flush(sync, release=False)
+
+    def close(self, sync: bool = True) -> None:
+        """Commit and release the lease."""
+        with self._committing:
+            if not self._closed:
+                self._flush(sync, release=True)
+
+    def _change(self) -> None:
+        self._check()
+        self._changes += 1
+
+    def _check(self) -> None:
+        if self._failure:
+            raise StoreError(self._failure)
+        if self._closed or not self._lease.held:
+            raise UsageError(
+                f"The writer of {self.id!r} is closed, or belongs to the process that this one forked from"
+            )
+
+    def _flush(self, sync: bool, release: bool) -> None:
+        with self._buffering:
+            self._check()
+            batch, self._batch, changes = self._batch, _Batch(), self._changes
+            end = {"length": self.seq, "head": self._head}
+            self._closed = release
+        try:
+            sync = (sync or batch.sync) and self._synced < changes
+            batch.columns.update(end, seal=self._chain.seal({**self._journal, **end}))
+            # One of these always changes the row: SQLite does not sync a transaction that changed nothing.
+            if release:
+                batch.columns["lease"] = None
+            if changes > self._written or not release:
+                batch.columns["updated"] = time.time()
+            with self._lease.database.write(sync) as connection:
+                self._write(connection, batch)
+            self._stored, self._written = batch.columns["length"], changes
+            self._synced = changes if sync else self._synced
+        except BaseException as error:
+            self._failure = str(error) if isinstance(error, StoreError) else f"A commit was cut short by {error!r}"
+            self._lease.abandon()
+            raise
+        if release:
+            self._lease.forget()
+
+    def _write(self, connection: sa.Connection, batch: _Batch) -> None:
+        database, number = self._lease.database, self._lease.number
+        fence = {"journal": number, "token": self._lease.token, "stored": self._stored}
+        if not connection.execute(_advance(database.clock), batch.columns | fence).rowcount:
+            raise StoreError(f"This writer lost its lease on {self.id!r}; its last changes were not stored")
+        if batch.entries:
+            connection.execute(_APPEND, batch.entries)
+        if batch.blobs:
+            database.lock(connection, exclusive=False)  # a delete must not drop a blob that this relies on
+        for digest, (seq, value) in sorted(batch.blobs.items()):  # in one order, or two writers could deadlock
+            connection.execute(database.insert_new(uses), {"journal": number, "digest": digest, "seq": seq})
+            if not connection.scalar(sa.select(sa.exists().where(blobs.c.digest == digest))):
+                for part in payload.parts(value):
+                    connection.execute(database.insert_new(blobs), {"digest": digest, **part})
+        if batch.checkpoint:
+            seq, head, value = batch.checkpoint
+            common = {"journal": number, "seq": seq, "seal": self._chain.checkpoint(head, seq, value)}
+            connection.execute(checkpoints.delete().where(checkpoints.c.journal == number))
+            for part in payload.parts(value):
+                connection.execute(checkpoints.insert(), common | part)
+
+
+@cache
+def _advance(clock: sa.ColumnElement[float]) -> sa.Update:
+    # The length is part of the fence, since a database that crashed may have lost commits that were not synced.
+    return (
+        journals.update()
+        .where(journals.c.number == sa.bindparam("journal"), journals.c.lease == sa.bindparam("token"))
+        .where(journals.c.length == sa.bindparam("stored"))
+        .values(expires=clock + SECONDS)
+    )

@@ -1,0 +1,297 @@
+"""Which recorded call of a run, if any, each call that the program makes now is."""
+
+import os
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+from weakref import ref
+
+from invocant.core.settings import Settings
+from invocant.errors import OtherInputs
+from invocant.journal.entry import Entry
+from invocant.journal.journal import Journal
+from invocant.replay.identity.files import Files
+from invocant.replay.identity.loops import Loop
+from invocant.replay.identity.marks import (
+    FORM,
+    Identity,
+    Marks,
+    data_digest,
+    digest_of,
+    hash_of,
+    input_of,
+    is_field,
+    is_id,
+)
+from invocant.sandbox.policy import Sandbox
+
+
+@dataclass
+class Arrival:
+    """A call that the program is making."""
+
+    identity: Identity
+    title: str
+    name: str | None  # from `CallName`
+    settings: Settings
+    digest_in_version_1: Callable[[], str]
+
+    @property
+    def roots(self) -> list[str]:
+        return list(dict.fromkeys(map(str, self.identity.paths)))
+
+    @property
+    def writable(self) -> list[str]:
+        sandbox = self.settings.sandbox
+        return list(map(str, sandbox.write)) if isinstance(sandbox, Sandbox) else self.roots
+
+
+@dataclass(eq=False)
+class Begun:
+    """A call on record. Format version 1 kept no marks, and made the id from the inputs."""
+
+    id: str
+    seq: int
+    title: str
+    name: str | None
+    marks: Marks
+    replaced: list[str]  # the places that held other objects in the last call of this form
+    unseen: list[str]  # the places of objects that hold more than their marks say
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Begun":
+        data = entry.data
+        more = data.get("name"), data.get("marks", {}), data.get("replaced", []), data.get("unseen", [])
+        return cls(data["key"], entry.seq, data["title"], *more)
+
+
+class Roster:
+    def __init__(self, journal: Journal, taken: set[str], same_inputs: bool) -> None:
+        """`taken` holds the ids that this pass of the program has had already, and is added to."""
+        self.files = Files(journal)
+        self._journal, self._taken, self._same_inputs = journal, taken, same_inputs
+        begins = [entry for entry in journal.of_run if entry.kind == "begin"]
+        self._recorded = list(map(Begun.of, begins))
+        self.overlapped = any(entry.data["beside"] for entry in begins)  # so they may come in any order
+        self._by_id = {begun.id: begun for begun in self._recorded}
+        self._free = {begun.id: begun for begun in self._recorded if begun.id not in taken}
+        # Only a call that got under way has effects that a changed twin could repeat.
+        self._expected = OrderedDict(item for item in self._free.items() if self._got_under_way(item[1]))
+        self._forms = Counter(begun.marks.get(FORM) for begun in self._expected.values())
+        self._data = Counter(data_digest(begun.marks) for begun in self._expected.values())
+        self._names = Counter((begun.name, begun.marks.get(FORM)) for begun in self._expected.values())
+        self._reached = 0  # the seq of the latest recorded call that the program has made again, or gone past
+        self._occurrences: Counter[str] = Counter()
+        self._loops: dict[bytes, Loop] = {}
+        self._last_objects: dict[bytes, list[tuple[str, Callable[[], Any]]]] = {}
+        self._index()
+
+    @property
+    def has_matched(self) -> bool:
+        return self._reached > 0
+
+    def find(self, arrival: Arrival) -> Begun | None:
+        """The recorded call that this one is, which is then taken."""
+        marks = arrival.identity.marks
+        candidates = self._by_key[self._key(marks, arrival.name)]
+        if not candidates and arrival.name is not None:
+            candidates = self._by_key[self._key(marks, None)]
+        if not candidates and self._same_inputs:
+            candidates = self._by_data[data_digest(marks)]
+        if not candidates:
+            return None
+        begun = next(iter(candidates.values()))
+        if not self._same_inputs and begun.id not in self._taken:
+            self._check_distinct(begun)
+        if arrival.roots and not self._same_inputs:
+            begun = next((c for c in candidates.values() if self.files.are_as_found(arrival.roots, c.seq)), begun)
+            if changed := self.files.changed(arrival.roots, begun.seq):
+                if begun.id in self._taken or not self._got_under_way(begun):
+                    return None
+                raise self._refusal(f"{_listed(changed)} changed since its call {begun.title!r}")
+        self._take(begun)
+        return begun
+
+    def find_in_version_1(self, arrivals: list[Arrival]) -> list[str] | None:
+        """The ids of these calls, if release 0.1.0 recorded them. It knew a batch as a whole, and no host object."""
+        if not (self._recorded and not self._recorded[0].marks):
+            return None
+        digest = sha256(" ".join(arrival.digest_in_version_1() for arrival in arrivals).encode()).hexdigest()
+        for occurrence in (self._occurrences[digest] or 1, self._occurrences[digest] + 1):
+            if begun := self._free.get(sha256(f"{digest} {occurrence}".encode()).hexdigest()[:16]):
+                if len(arrivals) == 1 and not self._same_inputs:
+                    self._check_ids_read(begun, arrivals[0])
+                self._occurrences[digest] = occurrence
+                self._take(begun)
+                self.reach(begun)
+                return [begun.id] if len(arrivals) == 1 else [f"{begun.id}-{n}" for n in range(len(arrivals))]
+        return None
+
+    def reach(self, begun: Begun) -> None:
+        self._reached = max(self._reached, begun.seq)
+
+    def is_new(self, arrival: Arrival, in_loop: bool, in_any_order: bool) -> bool:
+        """Whether a call that is not on record is new work, and not a recorded one with other inputs."""
+        marks = arrival.identity.marks
+        last = next(reversed(self._expected.values()), None)
+        if last is None:
+            return True
+        rivals = (arrival.name, marks[FORM]), (None, marks[FORM]), (None, None)
+        if arrival.name is not None and not any(self._names[rival] for rival in rivals):
+            return True
+        has_kin = self._forms[marks[FORM]] > 0
+        if has_kin and in_loop and self._loop(marks[FORM]).goes_on_with(self._telling(marks)):
+            self.reach(self._recorded[-1])
+            return True
+        if in_any_order and self.has_matched and not self._data[data_digest(marks)]:
+            return True
+        return last.seq <= self._reached and not (has_kin and any(map(is_field, marks)))
+
+    def begin(self, arrival: Arrival, beside: int) -> Begun:
+        identity = arrival.identity
+        entry = self._journal.append(
+            "begin",
+            "",
+            key=os.urandom(8).hex(),
+            title=arrival.title,
+            beside=beside,
+            name=arrival.name,
+            marks=identity.marks,
+            replaced=self._replaced(identity),
+            unseen=sorted({place for place, _ in identity.unseen}),
+        )
+        begun = Begun.of(entry)
+        self._taken.add(begun.id)
+        self._by_id[begun.id] = begun
+        return begun
+
+    def give_back(self, ids: Iterable[str]) -> None:
+        """These calls were cut short. If the program makes them again, they go on."""
+        for id in ids:
+            begun = self._by_id[id.partition("-")[0]]
+            self._free[begun.id] = begun
+            self._file(begun, first=True)
+
+    def note_changes(self, places: set[str]) -> None:
+        if new := places - self._journal.changing:
+            self._journal.append("changing", "", places=sorted(new))
+            self._journal.commit()
+            self._index()
+
+    def last_like(self, arrival: Arrival) -> str | None:
+        """A recorded call that spent something and has not been made again: the last of this form, or else any."""
+        form = arrival.identity.marks[FORM] if self._forms[arrival.identity.marks[FORM]] else None
+        alike = (begun.id for begun in reversed(self._expected.values()) if form in (None, begun.marks.get(FORM)))
+        return next((id for id in alike if id in self._journal.bills), None)
+
+    def other_inputs(self, arrival: Arrival) -> OtherInputs:
+        marks = self._telling(arrival.identity.marks)
+
+        def differences(begun: Begun) -> set[str]:
+            return {place for place, _ in marks.items() ^ self._telling(begun.marks).items()}
+
+        nearest = min(self._expected.values(), key=lambda begun: len(differences(begun)))
+        places = differences(nearest)
+        if FORM in places:
+            return self._refusal(f"its next call was {next(iter(self._expected.values())).title!r}")
+        fields = set(filter(is_field, places))
+        names = sorted(fields | (places - set(map(input_of, fields))))
+        return self._refusal(f"{_listed([f'`{name}`' for name in names])} changed since its call {nearest.title!r}")
+
+    def _refusal(self, cause: str) -> OtherInputs:
+        return OtherInputs(
+            f"The run {self._journal.id!r} was started with other inputs: {cause}. To resume it, give the same task, "
+            "return type and inputs, or pass Run(..., same_inputs=True) if only files or the state of objects differ "
+            "and you accept that. For other work, use a new id. To keep several calls in one run, put them in "
+            "`with Run(...)`, and if a restart skips some of them, give each a CallName(...)."
+        )
+
+    def _check_ids_read(self, begun: Begun, arrival: Arrival) -> None:
+        """All that format version 1 knows of an object is what model code read from it."""
+        marks, store = arrival.identity.marks, self._journal.store
+        if not (store and any(map(is_id, marks))):
+            return
+        for entry in store.entries(self._journal.id, call=begun.id, kinds=["result"]):
+            place, body = entry.data["name"], entry.data["body"]
+            is_read = is_id(place) and place in marks and entry.data["status"] == "part"
+            if is_read and not marks[place].endswith(hash_of(body)):
+                raise self._refusal(f"`{place}` changed since its call {begun.title!r}")
+
+    def _check_distinct(self, begun: Begun) -> None:
+        """Equal calls are matched in order. That is unsafe if they were given different things that look alike."""
+        if begun.name is not None or self._key(begun.marks, None) not in self._ambiguous:
+            return
+        raise OtherInputs(
+            f"The run {self._journal.id!r} has several calls {begun.title!r} that cannot be told apart: they were "
+            f"given different objects as `{self._ambiguous[self._key(begun.marks, None)]}`, with no field that says "
+            "which is which. If the program makes all of them again in the same order, pass "
+            "Run(..., same_inputs=True). Otherwise use a new id, and give each call a CallName(...)."
+        )
+
+    def _got_under_way(self, begun: Begun) -> bool:
+        return not begun.marks or begun.id in self._journal.records
+
+    def _take(self, begun: Begun) -> None:
+        self._taken.add(begun.id)
+        del self._free[begun.id]
+        self._by_key[self._key(begun.marks, begun.name)].pop(begun.id)
+        self._by_data[data_digest(begun.marks)].pop(begun.id)
+        if self._expected.pop(begun.id, None):
+            self._forms[begun.marks.get(FORM)] -= 1
+            self._data[data_digest(begun.marks)] -= 1
+            self._names[begun.name, begun.marks.get(FORM)] -= 1
+
+    def _index(self) -> None:
+        self._by_key: defaultdict[str, OrderedDict[str, Begun]] = defaultdict(OrderedDict)
+        self._by_data: defaultdict[str, OrderedDict[str, Begun]] = defaultdict(OrderedDict)
+        self._ambiguous: dict[str, str] = {}  # by key, the input that makes it so
+        self._loops.clear()
+        for begun in sorted(self._free.values(), key=lambda begun: begun.seq):
+            self._file(begun)
+        firsts: dict[str, Begun] = {}
+        for begun in self._recorded:
+            key = self._key(begun.marks, begun.name)
+            first = firsts.setdefault(key, begun)
+            differing = {place for place, _ in first.marks.items() ^ begun.marks.items()}
+            for place in begun.replaced if first is not begun else ():
+                if place in begun.unseen or any(field.startswith(f"{place}.") for field in differing):
+                    self._ambiguous[key] = place
+
+    def _file(self, begun: Begun, first: bool = False) -> None:
+        for index, key in (self._by_key, self._key(begun.marks, begun.name)), (self._by_data, data_digest(begun.marks)):
+            calls = index[key]
+            calls[begun.id] = begun
+            if first and next(iter(calls.values())).seq > begun.seq:
+                index[key] = OrderedDict(sorted(calls.items(), key=lambda item: item[1].seq))
+
+    def _key(self, marks: Marks, name: str | None) -> str:
+        return digest_of(self._telling(marks)) if name is None else f"{data_digest(marks)} {name}"
+
+    def _telling(self, marks: Marks) -> Marks:
+        return {place: mark for place, mark in marks.items() if place not in self._journal.changing}
+
+    def _loop(self, form: bytes) -> Loop:
+        if form not in self._loops:
+            self._loops[form] = Loop([self._telling(b.marks) for b in self._recorded if b.marks.get(FORM) == form])
+        return self._loops[form]
+
+    def _replaced(self, identity: Identity) -> list[str]:
+        """The places that held other objects in the last call of this form."""
+        objects = [(place, getattr(item, "__self__", item)) for place, item in identity.objects + identity.unseen]
+        before = self._last_objects.get(identity.marks[FORM], [])
+        self._last_objects[identity.marks[FORM]] = [(place, _reference(item)) for place, item in objects]
+        known = {(place, id(reference())) for place, reference in before}
+        return sorted({place for place, item in objects if (place, id(item)) not in known})
+
+
+def _reference(item: Any) -> Callable[[], Any]:
+    try:
+        return ref(item)
+    except TypeError:
+        return lambda: item
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

@@ -1,0 +1,191 @@
+"""A tool's arguments, checked and coerced by its annotations."""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+from weakref import WeakKeyDictionary
+
+from invocant.sandbox.boundary import losses
+from invocant.sandbox.boundary.lending import Boundary, Lent
+from invocant.values import codec, returns, typetext
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_hints: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+_shapes: WeakKeyDictionary[Any, dict[bool, "_Shape"]] = WeakKeyDictionary()
+
+
+def _annotated(tool: Any) -> Any:
+    """The Python function whose annotations describe the tool, if there is one."""
+    while not isinstance(tool, types.FunctionType):
+        if isinstance(tool, functools.partial):
+            tool = tool.func
+        elif isinstance(tool, types.MethodType | staticmethod | classmethod):
+            tool = tool.__func__
+        elif isinstance(tool, type):
+            return tool.__init__ if isinstance(tool.__init__, types.FunctionType) else None  # type: ignore[misc]
+        elif wrapped := inspect.getattr_static(tool, "__wrapped__", None):
+            tool = wrapped
+        elif not isinstance(tool := inspect.getattr_static(type(tool), "__call__", None), types.FunctionType):
+            return None
+    return tool
+
+
+def hints(tool: Any) -> dict[str, Any]:
+    """The annotations that resolve. One that does not takes nothing from the others."""
+    if (function := _annotated(tool)) is None:
+        return {}
+    if (found := _hints.get(function)) is None:
+        inner = _annotated(inspect.unwrap(function)) or function
+        written = inner.__annotations__ | function.__annotations__
+        names = dict(inner.__globals__) if written else {}
+        for name, cell in zip(inner.__code__.co_freevars, inner.__closure__ or (), strict=True):
+            with suppress(ValueError):
+                names[name] = cell.cell_contents
+        found = _hints[function] = {name: _resolve(hint, names) for name, hint in written.items()}
+    return found
+
+
+def _resolve(hint: Any, names: dict[str, Any]) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"hint": hint})
+    unknown: dict[str, Any] = {}
+    while True:
+        try:
+            return typing.get_type_hints(holder, names, unknown, include_extras=True)["hint"]
+        except NameError as error:  # such as a class that is imported only for type checkers
+            if not error.name or error.name in unknown:
+                return Any
+            unknown[error.name] = Any
+        except Exception:
+            return Any
+
+
+def classes_used(lent: Lent) -> Iterator[type]:
+    """The records and enums that the annotations of an object and its methods mention."""
+    for tool in [lent.value, *(inspect.getattr_static(lent.value, name, None) for name in lent.methods)]:
+        for hint in hints(tool).values() if callable(tool) or isinstance(tool, classmethod) else ():
+            if not returns.is_scalar(hint):
+                yield from returns.named_types(hint)
+
+
+class _Shape:
+    """The parameters of one tool, and the type of each."""
+
+    def __init__(self, tool: Any) -> None:
+        self.hints = dict(hints(tool))
+        self.signature: inspect.Signature | None = None
+        self.is_borrowed = False  # from the function that it wraps, which may get other arguments
+        with suppress(TypeError, ValueError):
+            self.signature = inspect.signature(tool, follow_wrapped=False)
+        if not self.signature or all(p.kind in _VARIADIC for p in self.signature.parameters.values()):
+            with suppress(TypeError, ValueError):
+                own, self.signature = self.signature, inspect.signature(tool)
+                self.is_borrowed = own != self.signature
+        parameters = list(self.signature.parameters.values()) if self.signature else []
+        self.positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self.keywords = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        self.more_positional = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
+        self.more_keywords = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
+        self.optional = {p.name for p in parameters if p.default is None}
+        self.is_simple = len(parameters) == len(self.positional)
+        for parameter in parameters:
+            if type(parameter.default).__name__ == "FieldInfo" and parameter.name in self.hints:
+                self.hints[parameter.name] = Annotated[self.hints[parameter.name], parameter.default]
+        self.hints = {p.name: self.hints[p.name] for p in parameters if self.hints.get(p.name, Any) is not Any}
+
+    def names_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+        """The parameter that each positional argument goes to."""
+        if self.is_simple and not kwargs and len(args) == len(self.positional):
+            return self.positional
+        try:
+            self.signature and self.signature.bind(*args, **kwargs)
+        except TypeError:
+            if not self.is_borrowed:
+                raise
+            return [""] * len(args)
+        return (self.positional + [self.more_positional] * len(args))[: len(args)]
+
+    def keyword_hint(self, name: str) -> Any:
+        if name in self.keywords:
+            return self.hints.get(name, Any)
+        hint = self.hints.get(self.more_keywords, Any)
+        if typing.get_origin(hint) is typing.Unpack:
+            hint = typetext.hints(typing.get_args(hint)[0]).get(name, Any)
+            return (
+                typing.get_args(hint)[0] if typing.get_origin(hint) in (typing.Required, typing.NotRequired) else hint
+            )
+        return hint
+
+
+def _shape(tool: Any) -> _Shape:
+    is_method = isinstance(tool, types.MethodType)
+    try:
+        known = _shapes.setdefault(tool.__func__ if is_method else tool, {})
+    except TypeError:  # it cannot be hashed or weakly referred to
+        return _Shape(tool)
+    if is_method not in known:
+        known[is_method] = _Shape(tool)
+    return known[is_method]
+
+
+class Arguments:
+    """A call's arguments, as they came from the sandbox."""
+
+    def __init__(self, boundary: Boundary, data: bytes, tool: Any, names: set[str]) -> None:
+        """`names` collects the aliases of the host objects among them."""
+        self._boundary = boundary
+        self._shape = _shape(tool) if tool is not None and hints(tool) else None
+        self._checked: dict[int, Any] = {}
+        declared = Any if self._shape and self._shape.hints else None
+        match boundary.decode(data, declared, checked=self._checked, names=names):
+            case tuple(args), dict(kwargs) if all(isinstance(name, str) for name in kwargs):
+                self.args, self.kwargs = args, kwargs
+            case _:
+                raise codec.Malformed("not the arguments of a call")
+
+    def coerce(self, tool_name: str) -> None:
+        if not (shape := self._shape):
+            return
+        try:
+            pairs = zip(shape.names_for(self.args, self.kwargs), self.args, strict=True)
+            self.args = tuple([self._one(name, shape.hints.get(name, Any), value) for name, value in pairs])
+            self.kwargs = {name: self._one(name, shape.keyword_hint(name), v) for name, v in self.kwargs.items()}
+        except TypeError as error:
+            raise TypeError(f"{error}; {tool_name} did not run") from None
+
+    def _one(self, name: str, hint: Any, value: Any) -> Any:
+        if type(value) is hint or hint is Any or (value is None and self._shape and name in self._shape.optional):
+            return value
+        if self._boundary.is_lent(value) and _is_instance(value, hint):
+            return value  # a check of its items would use it up, or hand the tool a copy
+        try:
+            coerced = returns.coerce(hint, value, self._checked)
+            if coerced is value:
+                return value
+            losses.refuse(value, coerced)
+        except returns.Mismatch as error:
+            raise TypeError(f"argument `{name}`: {error}") from None
+        except TypeError:  # pydantic cannot check this annotation
+            return value
+        if _is_richer(value, coerced):
+            return value
+        self._boundary.note_paths(coerced)
+        return coerced
+
+
+def _is_richer(value: Any, coerced: Any) -> bool:
+    """Such as a Counter for a dict."""
+    return type(coerced) is dict and isinstance(value, dict) and losses.same_items(value, coerced)
+
+
+def _is_instance(value: Any, hint: Any) -> bool:
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_is_instance(value, arg) for arg in args)
+    try:
+        return origin is not Annotated and isinstance(value, origin or hint)
+    except TypeError:
+        return False

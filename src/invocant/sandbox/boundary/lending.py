@@ -1,0 +1,316 @@
+"""Which values are copied across the boundary, and which stay in the host behind a reference."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import inspect
+import itertools
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from invocant.options import Option
+from invocant.sandbox.boundary import classes, losses, traits
+from invocant.values import codec, operators, records, returns, sharing
+from invocant.values.codec import Malformed, Untransferable
+from invocant.values.exceptions import DeadReference
+from invocant.values.history import History, HistoryEntry
+from invocant.values.preview import methods
+
+_INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.CellType)
+_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
+
+
+@dataclasses.dataclass(slots=True)
+class Lent:
+    """A host object that model code holds a reference to."""
+
+    id: str
+    value: Any
+    name: str
+    aliases: frozenset[str]
+    methods: list[str]
+    traits: tuple[Any, ...] = ()  # the end of its payload
+    advanced: bool = False  # `next` has been called on it
+
+    @property
+    def is_function(self) -> bool:
+        """A function shows no attributes: `partial(f, key=...)` keeps secrets in public ones."""
+        return isinstance(self.value, _FUNCTIONS)
+
+
+def identity(value: Any) -> Any:
+    return (id(value.__self__), value.__name__) if isinstance(value, types.MethodType) else id(value)
+
+
+def _powerful_base(kind: type) -> type | None:
+    """Users expect these to be copied. By reference, their methods would read, write and evaluate in the host."""
+    found = (
+        b for b in kind.__mro__ if b.__module__.partition(".")[0] in ("pandas", "pathlib") or b.__name__ == "ndarray"
+    )
+    return next(found, None)
+
+
+def is_public(owner: Any, name: str) -> bool:
+    """What every pydantic model inherits is not: `parse_raw` unpickles, and `parse_file` reads any file.
+
+    A `SecretStr` can be passed on to a tool, but not read. Our own classes list what is public in `__lends__`.
+    """
+    if (listed := getattr(type(owner), "__lends__", None)) is not None:
+        return name in listed
+    if records.is_model(owner if isinstance(owner, type) else type(owner)):
+        inherited = name in vars(sys.modules["pydantic.main"].BaseModel)
+        if inherited and name not in ("model_dump", "model_dump_json", "model_copy"):
+            return False
+    if name in operators.ROW_ATTRIBUTES:
+        return isinstance(owner, Sequence) and hasattr(owner, "_fields")
+    return not name.startswith("_") and name != "get_secret_value"
+
+
+def _refuse(value: Any) -> Any:
+    raise Untransferable(f"{type(value).__name__} is not data")
+
+
+class Boundary:
+    """The objects and classes that one tree of calls has been given."""
+
+    def __init__(self) -> None:
+        self.lent: dict[str, Lent] = {}
+        self.classes: dict[bytes, type] = {}  # by the spec of their stand-in
+        self.made_paths: set[Path] = set()  # by model code, so they grant nothing
+        self.outer: Boundary | None = None  # of the tree whose tool made this one
+        self._sent: set[bytes] = set()  # digests of records with validators, as the host had them
+        self._by_identity: dict[Any, Lent] = {}
+        self._specs: dict[type, bytes | None] = {}
+        self._full_specs: dict[bytes, bytes] = {}  # by spec: with the class's behaviour
+        self._describe = traits.Describer()
+
+    def encode(
+        self,
+        value: Any,
+        origin: str,
+        *,
+        name: str = "",
+        source: Lent | None = None,
+        on_path: Callable[[Path], Path] | None = None,
+        version: int | None = None,
+    ) -> bytes:
+        """References are numbered within `origin`, so an input gets the same ones after a restart.
+        With no `origin` they are all alike, and the result is only good for comparing. Stored runs are known by
+        those bytes, so they are in version 1 of the format wherever that has a form for the value.
+
+        `source` is the object that the value came from. Only an input, which has none, may be a module or a class.
+        """
+        numbers = itertools.count()
+
+        def refer(item: Any) -> Any:
+            kind = type(item)
+            if kind is sharing.Shared:
+                return "shared", item.value, item.links
+            if isinstance(item, History | HistoryEntry):
+                return records.pack_history(item)
+            if spec := self._copied(kind):
+                fields = records.contents(item)
+                if origin and classes.has_validators(kind):
+                    self._sent.add(self._digest(spec, fields))
+                if not origin:
+                    return "record", spec, fields
+                return "record", self._in_full(spec), fields, *records.ungiven(item)
+            if isinstance(item, _INTERNALS) or (source and isinstance(item, type | types.ModuleType)):
+                raise Untransferable(f"a {kind.__name__} object is not available to model code")
+            if isinstance(item, Option):
+                raise Untransferable(f"{kind.__name__} is an option: pass it positionally, or enter it with `with`")
+            if isinstance(item, types.ModuleType):
+                return "module", item.__name__, getattr(item, "__file__", None)
+            if isinstance(item, type) and (spec := self._copied(item)):
+                return "class", self._in_full(spec) if origin else spec
+            if not isinstance(item, type) and (base := _powerful_base(kind)):
+                plain = {"pandas": "DataFrame", "pathlib": "Path"}.get(base.__module__.partition(".")[0], "ndarray")
+                raise Untransferable(f"a {kind.__name__} cannot be copied; give a plain {plain} or other data")
+            if not origin:
+                return "ref", records.contents(item) if classes.is_value(kind) else None
+            lent = self._lend(item, f"{origin}#{next(numbers)}", name if item is value else "", source)
+            return "ref", lent.id, callable(item), lent.methods, *lent.traits
+
+        if not origin and version is None:
+            with suppress(Untransferable):
+                return codec.encode(value, refer, on_path=on_path, version=1)
+        marked = sharing.mark(value, self._copied) if origin else value
+        return codec.encode(marked, refer, on_path=on_path, version=version or codec.VERSION)
+
+    def encode_result(self, value: Any) -> bytes:
+        """For a later process, which has only the objects that it is given as inputs."""
+
+        def refer(item: Any) -> Any:
+            kind = type(item)
+            if lent := self._by_identity.get(identity(item)):
+                return "ref", lent.id, ""
+            if isinstance(item, History | HistoryEntry):
+                return records.pack_history(item)
+            if (isinstance(item, enum.Enum) or records.field_names(kind) is not None) and (spec := self._spec(kind)):
+                return "record", spec, records.contents(item), *records.ungiven(item)
+            return _refuse(item)
+
+        return codec.encode(value, refer)
+
+    def encode_classes(self, kinds: Iterable[type]) -> bytes:
+        """Stand-ins for model code to build values with. Here a class may have methods; they stay behind."""
+        specs = {kind: spec for kind in kinds if (spec := self._spec(kind))}
+        return codec.encode(list(specs), lambda kind: ("class", self._in_full(specs[kind])))
+
+    def is_lent(self, value: Any) -> bool:
+        return identity(value) in self._by_identity
+
+    def fingerprint(self, value: Any) -> bytes:
+        """Bytes that differ once the value has changed, within this process."""
+        return codec.encode(value, id)
+
+    def vouch_for(self, record: Any) -> None:
+        """The host made this record what it is, so it is not validated when it comes back."""
+        if classes.has_validators(type(record)) and (spec := self._spec(type(record))):
+            self._sent.add(self._digest(spec, records.contents(record)))
+
+    def note_paths(self, value: Any) -> None:
+        """Paths that coercion made from model code's text grant nothing either."""
+
+        def fields(item: Any) -> Any:
+            is_copy = records.field_names(type(item)) is not None and not self.is_lent(item)
+            return records.contents(item) if is_copy else None
+
+        with suppress(Untransferable):
+            codec.encode(value, fields, on_path=self._made)
+
+    def decode(
+        self,
+        data: bytes,
+        declared: Any = None,
+        *,
+        ours: bool = False,
+        checked: Any = None,
+        names: set[str] | None = None,
+    ) -> Any:
+        """A value from the sandbox, checked against the `declared` type; or, if `ours`, one that `encode` stored.
+
+        `names` collects the aliases of the host objects in it.
+        """
+        checked = {} if checked is None else checked  # records validated here, which need not be again
+
+        def resolve(payload: Any) -> Any:
+            match payload:
+                case "ref", str(reference), method, *_:
+                    lent = self.find(reference)
+                    method = method if method in lent.methods else ""
+                    value = getattr(lent.value, method) if method else lent.value
+                    if names is not None:
+                        names.update(self.aliases(lent, method, value))
+                    return checked.setdefault(id(value), value)
+                case "record", bytes(spec), body, *ungiven:
+                    record = self._rebuild(spec, body, ours, checked, is_argument=names is not None)
+                    classes.mark_ungiven(record, ungiven)
+                    return checked.setdefault(id(record), record)
+                case "own", str(name), body:
+                    if declared is None:
+                        raise Untransferable(f"a {name} object cannot leave the sandbox. Give its fields as a dict")
+                    return body
+                case "sql", str(statement), dict(bound) if "sqlalchemy" in sys.modules:
+                    with suppress(Exception):
+                        return sys.modules["sqlalchemy"].text(statement).bindparams(**bound)
+                case "shared", body, _ if ours:
+                    return body
+                case "data", body:
+                    return body
+                case "history" | "entry" as tag, body:
+                    with suppress(ValueError):
+                        return records.unpack_history(tag, body)
+            raise Malformed("not a known kind of value")
+
+        value = codec.decode(data, resolve, on_path=self._made)
+        return value if declared is None or ours else returns.coerce(declared, value, checked)
+
+    def _rebuild(self, spec: bytes, body: Any, ours: bool, checked: dict[int, Any], is_argument: bool) -> Any:
+        kind = self._class(spec, ours)
+        if classes.has_validators(kind) and (ours or self._digest(spec, body) in self._sent):
+            return classes.assemble(kind, body)  # unchanged, and validators may not be safe to run twice
+        given = body.get("root", body) if records.is_root_model(kind) and type(body) is dict else body
+        record = returns.coerce(kind, given, checked)
+        if is_argument:
+            losses.refuse(given, record)
+            self.note_paths(record)
+        return record
+
+    def find(self, id: str) -> Lent:
+        if id not in self.lent:
+            raise DeadReference(f"this {id.rpartition(' ')[2]} was lost when the host restarted; get it again")
+        return self.lent[id]
+
+    def aliases(self, lent: Lent, attribute: str, function: Any) -> set[str]:
+        """Every name by which the user may know this object, or this attribute of it."""
+        names, owners = {*lent.aliases, *self._names(function)}, lent.aliases
+        if not attribute and isinstance(function, types.MethodType | types.BuiltinMethodType):
+            attribute, owners = function.__name__, self._names(function.__self__)
+        return names | {attribute, *owners, *(f"{owner}.{attribute}" for owner in owners)} if attribute else names
+
+    def _names(self, value: Any) -> frozenset[str]:
+        own = lent.aliases if (lent := self._by_identity.get(identity(value))) else frozenset()
+        return own | self.outer._names(value) if self.outer else own
+
+    def _digest(self, spec: bytes, fields: Any) -> bytes:
+        return hashlib.blake2b(spec + self.encode(fields, "", version=codec.VERSION), digest_size=16).digest()
+
+    def _made(self, path: Path) -> Path:
+        self.made_paths.add(path)
+        return path
+
+    def _lend(self, value: Any, number: str, name: str, source: Lent | None) -> Lent:
+        own = value.__name__ if inspect.isroutine(value) or isinstance(value, type) else type(value).__name__
+        if not (lent := self._by_identity.get(identity(value))):
+            public = (
+                []
+                if isinstance(value, _FUNCTIONS)
+                else [method for method in methods(value) if is_public(value, method)]
+            )
+            lent = Lent(f"{number} {own if source else name or own}", value, name or own, frozenset([own]), public)
+            lent.traits = self._describe(value, lent.is_function)
+            self._by_identity[identity(value)] = self.lent[lent.id] = lent
+        lent.aliases |= {
+            name or own,
+            *self._names(value),
+            *(source.aliases if source and not source.is_function else ()),
+        }
+        return lent
+
+    def _copied(self, kind: type) -> bytes | None:
+        if kind not in self._specs:
+            self._specs[kind] = self._spec(kind) if classes.is_plain(kind) else None
+        return self._specs[kind]
+
+    def _spec(self, kind: Any) -> bytes | None:
+        try:
+            spec = codec.encode(classes.outline(kind), _refuse)
+        except Untransferable:
+            return None
+        self.classes[spec] = kind
+        return spec
+
+    def _in_full(self, spec: bytes) -> bytes:
+        if spec not in self._full_specs:
+            behaviour = tuple(classes.behaviour(self.classes[spec]))
+            self._full_specs[spec] = codec.encode((*codec.decode_data(spec), behaviour), _refuse)
+        return self._full_specs[spec]
+
+    def _class(self, spec: bytes, ours: bool) -> type:
+        if spec in self.classes:
+            return self.classes[spec]
+        with suppress(TypeError, AttributeError, KeyError, IndexError):
+            path = codec.decode(spec, _refuse)[0]
+            for kind in list(self.classes.values()):  # the class has changed since a checkpoint
+                if path == classes.path_of(kind):
+                    return kind
+            if ours:
+                module, _, name = path.partition(":")
+                return functools.reduce(getattr, name.split("."), sys.modules[module])  # type: ignore[return-value]
+        raise Untransferable("the host does not know this object's class. Give its fields as a dict")

@@ -1,0 +1,128 @@
+"""Parts that occur twice in a value, so that they are one object in its copy too."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from invocant.values import records
+from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS, VERSION, forms
+
+_FIXED = frozenset({type(None), bool, int, float, str, bytes})
+_DICTS = frozenset({dict, OrderedDict, Counter, defaultdict})
+_SEQUENCES = frozenset({list, tuple, deque})
+
+Path = tuple[int | str, ...]  # a number is a position, in a dict too; text is the name of a field
+IsCopied = Callable[[type], object]  # whether a class is a record that crosses as its fields
+
+
+@dataclass
+class Shared:
+    value: Any
+    links: list[tuple[Path, Path]]  # a repeat, and where the part is first
+
+
+def mark(value: Any, is_copied: IsCopied) -> Any:
+    """`value` itself, or a `Shared` if a part that can change occurs in it twice."""
+    if type(value) in _FIXED or not _has_repeats(value, is_copied):
+        return value
+    first: dict[int, Path] = {}
+    links: list[tuple[Path, Path]] = []
+
+    def visit(part: Any, path: Path) -> None:
+        if type(part) in _FIXED or len(path) > MAX_DEPTH:
+            return
+        if id(part) in first:
+            links.append((path, first[id(part)]))
+            return
+        before = len(first) + len(links)
+        if can_change := _can_change(type(part), is_copied):
+            first[id(part)] = path
+        for step, child in _children(part, is_copied):
+            visit(child, (*path, step))
+        if not can_change and len(first) + len(links) > before:  # a tuple that holds a list
+            first[id(part)] = path
+
+    visit(value, ())
+    return Shared(value, links)
+
+
+def _can_change(kind: type, is_copied: IsCopied) -> bool:
+    return kind.__hash__ is None and bool(kind is list or forms.of(kind, VERSION) or is_copied(kind))
+
+
+def _is_record(kind: type, is_copied: IsCopied) -> bool:
+    return records.field_names(kind) is not None and bool(is_copied(kind))
+
+
+def _children(part: Any, is_copied: IsCopied) -> Iterable[tuple[Any, Any]]:
+    kind = type(part)
+    if kind in _SEQUENCES or kind in _DICTS:
+        return enumerate(part.values() if kind in _DICTS else part)
+    return records.contents(part).items() if _is_record(kind, is_copied) else ()
+
+
+def _has_repeats(value: Any, is_copied: IsCopied) -> bool:
+    """A level at a time, so that a large table of scalars is read by loops in C."""
+    level: list[Any] = [value]
+    seen: set[int] = set()
+    for _ in range(MAX_DEPTH):
+        kinds = set(map(type, level))
+        below: list[Any] = []
+        for kind in kinds - _FIXED:
+            parts: list[Any] = level if len(kinds) == 1 else [part for part in level if type(part) is kind]
+            if _can_change(kind, is_copied):
+                expected = len(seen) + len(parts)
+                seen.update(map(id, parts))
+                if len(seen) < expected:
+                    return True
+            if kind in _SEQUENCES:
+                below += chain.from_iterable(parts)
+            elif kind in _DICTS:
+                below += chain.from_iterable(map(dict.values, parts))
+            elif _is_record(kind, is_copied):
+                below += chain.from_iterable(records.contents(part).values() for part in parts)
+            if len(below) > MAX_OBJECTS:  # the codec refuses it
+                return False
+        if not (level := below):
+            break
+    return False
+
+
+def restore(value: Any, links: list[tuple[Path, Path]]) -> Any:
+    """The copy, with each repeat replaced by the first."""
+    keys: dict[int, list[Any]] = {}
+
+    def key(holder: Any, step: Any) -> Any:
+        if type(holder) not in _DICTS:
+            return step
+        if id(holder) not in keys:
+            keys[id(holder)] = list(holder)
+        return keys[id(holder)][step]
+
+    def child(holder: Any, step: Any) -> Any:
+        return getattr(holder, step) if isinstance(step, str) else holder[key(holder, step)]
+
+    def put(holder: Any, path: Path, part: Any) -> Any:
+        if not path:
+            return part
+        step, new = path[0], put(child(holder, path[0]), path[1:], part)
+        if new is child(holder, step):
+            return holder
+        if isinstance(holder, tuple):
+            named: Any = holder
+            at = named._fields.index(step) if isinstance(step, str) else step
+            return tuple.__new__(type(holder), (*holder[:at], new, *holder[at + 1 :]))
+        if isinstance(step, str):
+            vars(holder)[step] = new
+        else:
+            holder[key(holder, step)] = new
+        return holder
+
+    for repeat, first in links:
+        part = value
+        for step in first:
+            part = child(part, step)
+        value = put(value, repeat, part)
+    return value

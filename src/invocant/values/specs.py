@@ -1,0 +1,57 @@
+"""What the host tells the sandbox about its objects and classes, for proxies and stand-ins to be made from."""
+
+from typing import Any, NamedTuple
+
+from invocant.values import codec
+from invocant.values.sharing import Path
+
+FORM = "reference"
+
+
+class Traits(NamedTuple):
+    """What a proxy class is made from. It starts as the spec of a record does."""
+
+    lineage: list[str]  # "module:name" of the class, then of its bases
+    name: str
+    form: str
+    operations: list[str]  # also "call" and "hash"; "hidden" if its text is withheld, "textless" if it has none
+    protocols: list[str]  # the abstract classes that it is registered with
+    awaited: list[str]  # the async methods; "" if the object is itself an async function
+    scalar: str  # the built-in type that it extends, if that is one of `SCALARS`
+    members: list[str]  # public names that the class must have: overrides of that type's methods, or a record's code
+    fields: list[str]  # if it is a dataclass
+
+
+class Behaviour(NamedTuple):
+    """How a record class differs from a bare dataclass with its fields."""
+
+    lineage: list[str]  # "module:name" of the class, then of its bases
+    forwarded: list[str]  # operations that it has code for, which the host carries out on a copy
+    generated: list[str]  # comparisons and `hash` that go by the fields in `compared`
+    compared: list[str] | None  # None if it is equal only to itself
+    is_model: bool
+
+
+class Change(NamedTuple):
+    """The new state of one part. Parts within it have changes of their own."""
+
+    path: Path
+    shape: str  # "items", "pairs", "fields" or "whole"
+    content: Any  # a list; a dict; a dict of the changed fields; or the value
+    kept: list[tuple[Any, Path]]  # the places in `content` for parts that model code has already
+
+
+def callable_spec(name: str, *more: str, awaited: bool = False) -> bytes:
+    operations = ["hash", "bool", "len", "contains", "getitem", "setitem", "delitem", "iter", "next", "enter", "exit"]
+    return codec.encode(tuple(Traits([], name, FORM, [*operations, *more], [], [""] * awaited, "", [], [])), repr)
+
+
+_ASYNC = callable_spec("Function", "call", awaited=True)
+
+
+def function_spec(awaited: bool) -> bytes | None:
+    return _ASYNC if awaited else None
+
+
+def withheld(name: str) -> str:
+    return f"the text of this {name} is withheld, since a host object's may hold a secret. Use its attributes"
