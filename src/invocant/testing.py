@@ -1,7 +1,8 @@
 """A model for your own tests."""
 
+import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from invocant.errors import ModelError
@@ -25,26 +26,33 @@ class Scripted(Model):
     def __init__(self, replies: Iterable[Line | Callable[[Request], Line]] | Callable[[Request], Line], **options: Any):
         super().__init__(self, **options)
         self.requests: list[Request] = []
-        self._policy = replies if callable(replies) else None
-        self._replies = iter([] if callable(replies) else [replies] if isinstance(replies, str) else replies)
+        self._lines: Iterator[Line | Callable[[Request], Line]]
+        if callable(replies):
+            self._lines = itertools.repeat(replies)
+        else:
+            self._lines = iter([replies] if isinstance(replies, str) else replies)
         self._lock = threading.Lock()
 
     def complete(self, request: Request) -> Reply:
         with self._lock:
             self.requests.append(request)
             try:
-                line = self._policy or next(self._replies)
+                line = next(self._lines)
             except StopIteration:
-                count, last = len(self.requests) - 1, request.messages[-1]["content"][-500:]
+                count = len(self.requests) - 1
+                last = request.messages[-1]["content"][-500:]
                 raise ModelError(f"The script ran out after {count} replies. The last message was:\n{last}") from None
         reply = line(request) if callable(line) else line
         if isinstance(reply, Exception):
             raise reply
         if isinstance(reply, Reply):
             return reply
-        whole = reply or ""
-        text = whole[: request.max_tokens * 4] if request.max_tokens else whole
+        text = reply or ""
+        room = request.max_tokens * 4 if request.max_tokens else len(text)
+        truncated = len(text) > room
+        if truncated:
+            text = text[:room]
         if request.on_text:
             request.on_text(text)
         prompt = sum([len(message["content"]) for message in request.messages])
-        return Reply(text, Usage(1, prompt // 4, output_tokens=(len(text) + 3) // 4), truncated=text != whole)
+        return Reply(text, Usage(1, prompt // 4, output_tokens=(len(text) + 3) // 4), truncated)

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_never
 from weakref import WeakKeyDictionary
 
 from invocant.errors import UsageError
 from invocant.hooks.base import Call, Cell, Hook, Outcome, ToolCall
+from invocant.journal.callid import CallId
 from invocant.models.base import Reply, Request
+from invocant.models.content import Part, Text, UnrunCall, parts_of
 from invocant.values.preview import preview
 
 if TYPE_CHECKING:
@@ -32,12 +34,13 @@ class Trace(Hook):
         except ImportError:
             raise UsageError("Trace needs OpenTelemetry: pip install 'invocant[otel]'") from None
         self.content = content
-        self._api, self._tracer = trace, trace.get_tracer("invocant", tracer_provider=provider, schema_url=SCHEMA)
+        self._api = trace
+        self._tracer = trace.get_tracer("invocant", tracer_provider=provider, schema_url=SCHEMA)
         # What a cell asks for is served on other threads, where the current span is not the cell's.
         self._cells: WeakKeyDictionary[Call, Span] = WeakKeyDictionary()
 
     def invoke(self, call: Call, proceed: Callable[[Call], Any]) -> Any:
-        by_model_code = call.parent and "." in call.id  # a host tool's call belongs under the current span
+        by_model_code = CallId(call.id).is_by_model_code  # a host tool's call belongs under the current span
         attributes = _model(call.model.name) | {"gen_ai.agent.name": "invocant", "invocant.call.id": call.id}
         with self._span("invoke_agent", "invocant", call.parent if by_model_code else None, attributes):
             return proceed(call)
@@ -107,5 +110,15 @@ def _model(name: str) -> dict[str, str]:
     return {"gen_ai.provider.name": PROVIDERS.get(provider, provider), "gen_ai.request.model": model or name}
 
 
-def _message(role: str, text: str) -> dict[str, Any]:
-    return {"role": role, "parts": [{"type": "text", "content": text}]}
+def _message(role: str, content: str) -> dict[str, Any]:
+    return {"role": role, "parts": [_part(part) for part in parts_of(content)]}
+
+
+def _part(part: Part) -> dict[str, str]:
+    match part:
+        case Text():
+            return {"type": "text", "content": part.text}
+        case UnrunCall():
+            return {"type": "tool_call", "name": part.name, "arguments": part.arguments}
+        case _:
+            assert_never(part)

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Iterator
+from typing import assert_never
 
 from invocant.models import caching, native, reasoning
 from invocant.models.base import Message, Reply, Request
-from invocant.models.wire import EMPTY, Json, Wire, count, parameters
+from invocant.models.content import Content, Text
+from invocant.models.wire import EMPTY, Json, Wire, count, outgoing, parameters
 
 
 class Anthropic(Wire):
@@ -19,7 +21,7 @@ class Anthropic(Wire):
         return True  # a deployment may have any name
 
     def write(self, request: Request) -> Json:
-        contents = [self._blocks(message) for message in request.messages]
+        contents = [_blocks(message) for message in request.messages]
         for at in caching.for_claude(request):
             contents[at][-1] = contents[at][-1] | caching.CLAUDE
         system: list[Json] = []
@@ -31,12 +33,6 @@ class Anthropic(Wire):
                 turns.append({"role": message["role"], "content": blocks})
         body = {"model": self.model, "messages": turns} | ({"system": system} if system else {})
         return body | parameters(request, "max_tokens", needs_limit=True)
-
-    def _blocks(self, message: Message) -> list[Json]:
-        blocks = reasoning.of(message)
-        if blocks:
-            return list(blocks)
-        return [{"type": "text", "text": message["content"] if message["content"].strip() else EMPTY}]
 
     def gather(self, events: Iterator[Json]) -> Generator[str, None, Json]:
         answer: Json = {"usage": {}}
@@ -77,6 +73,27 @@ class Anthropic(Wire):
             return Reply(native.text_of(text, calls), spent, truncated)  # sent back, each would need a result
         carried = text.strip() and not truncated and any("thinking" in block["type"] for block in blocks)
         return Reply(text, spent, truncated, blocks if carried else None)
+
+
+def _blocks(message: Message) -> list[Json]:
+    if carried := reasoning.of(message):
+        return list(carried)
+    content = message["content"]
+    if not isinstance(content, Content):  # most are not, and each turn sends them all again
+        return [_text_block(content)]
+    return [_block(part) for part in outgoing(content)]
+
+
+def _block(part: Text) -> Json:
+    match part:
+        case Text():
+            return _text_block(part.text)
+        case _:
+            assert_never(part)
+
+
+def _text_block(text: str) -> Json:
+    return {"type": "text", "text": text if text.strip() else EMPTY}
 
 
 def _call(block: Json) -> native.NativeCall:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Generator, Iterator
+from typing import Any, assert_never
 
 from invocant.models import caching, native, reasoning
 from invocant.models.base import Extra, Message, Reply, Request
+from invocant.models.content import Text
 from invocant.models.failures import STRAY_CALL
-from invocant.models.wire import EMPTY, Json, Wire, count, parameters
+from invocant.models.wire import EMPTY, Json, Wire, count, outgoing, parameters
 
 CARRIED = ("reasoning_details", "extra_content")  # OpenRouter's reasoning and Gemini's thought signatures
 FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "function_call")
@@ -29,13 +31,18 @@ class Chat(Wire):
             new = not new
         return "max_completion_tokens" if new else "max_tokens"
 
-    def _messages(self, request: Request) -> list[Json]:
-        messages = [m if len(m) == 2 and m["content"] else _message(m) for m in request.messages]
+    def _messages(self, request: Request) -> list[Any]:
         if self.is_claude and (places := caching.for_claude(request)):
-            # All in parts, so that a message keeps its form when the breakpoint moves on.
-            return [_in_parts(message, caching.CLAUDE if at in places else {}) for at, message in enumerate(messages)]
+            # All in blocks, so that a message keeps its form when the breakpoint moves on.
+            marks = dict.fromkeys(places, caching.CLAUDE)
+            return [_message(message, marks.get(at, {})) for at, message in enumerate(request.messages)]
+        # Most are a role and a plain text, which go as they are. Each turn sends them all again.
+        messages = [
+            message if len(message) == 2 and type(text := message["content"]) is str and text else _message(message)
+            for message in request.messages
+        ]
         for at in caching.for_openai(request, self.model):
-            messages[at] = _in_parts(messages[at], caching.OPENAI)
+            messages[at] = _message(request.messages[at], caching.OPENAI)
         return messages
 
     def gather(self, events: Iterator[Json]) -> Generator[str, None, Json]:
@@ -92,13 +99,24 @@ class Chat(Wire):
         return Reply(_text(message), spent, truncated, carry or None)
 
 
-def _message(message: Message) -> Json:
-    return {"role": message["role"], "content": message["content"] or EMPTY, **(reasoning.of(message) or {})}
+def _message(message: Message, mark: Json | None = None) -> Json:
+    """With a `mark`, even an empty one, the content is a list of blocks, and the last has the mark."""
+    content: str | list[Json]
+    match outgoing(message["content"]):
+        case [Text(text)] if mark is None:
+            content = text or EMPTY
+        case parts:
+            content = [_block(part) for part in parts]
+            content[-1] |= mark or {}
+    return {"role": message["role"], "content": content, **(reasoning.of(message) or {})}
 
 
-def _in_parts(message: Json, mark: Json) -> Json:
-    text = message["content"] if message["content"].strip() else EMPTY
-    return message | {"content": [{"type": "text", "text": text, **mark}]}
+def _block(part: Text) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text if part.text.strip() else EMPTY}
+        case _:
+            assert_never(part)
 
 
 def _native_finish(choice: Json) -> str | None:

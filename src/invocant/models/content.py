@@ -6,6 +6,8 @@ from typing import Any, NotRequired, Self, TypeAlias, TypedDict
 
 import msgspec
 
+SEPARATOR = "\n\n"
+
 
 class Text(msgspec.Struct, frozen=True, tag="text"):
     text: str
@@ -33,7 +35,7 @@ class Content(str):
     @classmethod
     def of(cls, parts: Iterable[Part]) -> Self:
         parts = tuple(parts)
-        content = cls("\n\n".join(part.text for part in parts))
+        content = cls(SEPARATOR.join(part.text for part in parts))
         content.parts = parts
         return content
 

@@ -22,10 +22,12 @@ from subprocess import PIPE
 import platformdirs
 
 from invocant.errors import ModelError, UsageError
-from invocant.models.base import Reply, Request
+from invocant.models.base import Message, Reply, Request
 from invocant.models.chat import Chat
+from invocant.models.content import Text, content_of
 from invocant.models.failures import printable
 from invocant.models.transport import abandonable
+from invocant.models.wire import outgoing
 from invocant.stop import Stop
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -48,11 +50,16 @@ class Embedded:
         model.params = {"temperature": 0, **model.params}
         # A small model that starts to repeat itself never stops.
         model.output_limit = model.output_limit or (512 if self.spec == DEFAULT else self.context_window // 4)
-        # llama.cpp would read <|im_end|> in a file or an output as the end of the turn.
-        messages = [m | {"content": TURN_MARKER.sub("<\u200b", m["content"])} for m in request.messages]
+        messages = [_without_turn_markers(message) for message in request.messages]
         with _servers.turn(request.stop):
             chat = abandonable(lambda: _servers.get(self.spec, self.context_window), request.stop)
             return chat.complete(replace(request, model=model, messages=messages))
+
+
+def _without_turn_markers(message: Message) -> Message:
+    """llama.cpp would read <|im_end|> in a file or an output as the end of the turn."""
+    parts = [Text(TURN_MARKER.sub("<\u200b", part.text)) for part in outgoing(message["content"])]
+    return {**message, "content": content_of(parts)}
 
 
 class _Servers:

@@ -5,10 +5,19 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from invocant.errors import ContextOverflow, ModelError
-from invocant.models.base import Extra
+
+
+class Extra(Enum):
+    """Something in a request that Invocant chose, and can change if the provider refuses it."""
+
+    REASONING = auto()
+    BREAKPOINTS = auto()
+    LIMIT_NAME = auto()
+
 
 OVERFLOW = (
     r"context[_ ](length|window|size|limit)|(prompt|input) (is )?too long|maximum (model|prompt) length"

@@ -1,18 +1,21 @@
-"""The option that chooses a model."""
+"""The option that chooses a model, and a request to one. Each refers to the other, so they share a file."""
 
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 from invocant.errors import UsageError
 from invocant.models import prices, providers
-from invocant.models.base import Backend, Reply, Request, Usage
+from invocant.models.failures import Extra
 from invocant.models.prices import Price
+from invocant.models.reply import Reply, Usage
 from invocant.options import Option
+from invocant.stop import Stop
 
 # Output tokens for each family, all within what it accepts. Any other model is given 4,096.
 ROOM = {
@@ -25,7 +28,41 @@ OLLAMA_WINDOW = 4_096  # its default on small machines. It cuts a longer prompt 
 ADDRESS = r"(?i)((api|base|server|azure|openai|openai_api)_?)?(base|url|endpoint|host)"
 RESERVED = ("model", "messages", "input", "system", "stream", "n")
 
+Message = dict[str, Any]
+"""Its keys are those of `content.Message`."""
+
 _connecting = threading.RLock()
+
+
+@dataclass(slots=True)
+class Request:
+    """One model request."""
+
+    model: "Model"
+    messages: list[Message]
+    call: Any = None  # the `Call` that asks
+    max_tokens: int | None = None  # set by a budget; the lower of this and the user's own limit is sent
+    on_text: Callable[[str], object] | None = None  # when set, the reply streams through it
+    stop: Stop = field(default_factory=Stop)
+    refused: frozenset[Extra] = frozenset()  # in earlier attempts at this request
+
+    @property
+    def grown_limit(self) -> int:
+        """The output limit that cuts have led to, or 0. The user's own limit never grows."""
+        return self.call.output_room.tokens if self.call and not self.model.output_limit else 0
+
+    @property
+    def max_output(self) -> int:
+        """The output limit to send where one is needed."""
+        wanted = max(self.model.max_output(), self.grown_limit)
+        return min(wanted, self.max_tokens or wanted)
+
+
+class Backend(Protocol):
+    """A way to reach a model: `Model(backend)`."""
+
+    def complete(self, request: Request) -> Reply:
+        """Make one attempt. Raise `ModelError` on failure, with `retry=True` if another may succeed."""
 
 
 class Model(Option):

@@ -1,6 +1,6 @@
 """Native tool calls, which some models make although none is offered.
 
-Each becomes part of the reply's text, so that hooks, the journal and a resumed call all see the same reply.
+Each becomes a part of the reply, so that hooks, the journal and a resumed call all see the same reply.
 """
 
 import json
@@ -9,15 +9,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from invocant.models.base import BREAK
+from invocant.models.content import Part, Text, UnrunCall, content_of, parts_of
 
 # The names under which models have learnt to run Python. In a call of any other, `code` may be a voucher's.
 RUNS_PYTHON = re.compile(
     r"(\w+\.)?(run|exec|execute)?_?(i?python3?|repl|jupyter|code|cell)?_?(code|repl|interpreter|exec\w*|tool)?", re.I
 )
 CODE_FIELDS = ("code", "source", "script", "input")
-UNRUN = "[A native tool call, which did not run]"
-MAX_SHOWN = 4_000  # characters of such a call
+MAX_SHOWN = 4_000  # characters of the arguments of a call that is not run
 
 
 class NativeCall(NamedTuple):
@@ -37,18 +36,20 @@ def parse(generation: str) -> NativeCall:
 
 
 def text_of(said: str, calls: Iterable[NativeCall]) -> str:
-    return BREAK.join(filter(None, [said, *map(_as_text, calls)]))
+    """What the model said, and then a part for each call."""
+    spoken = parts_of(said) if said else ()
+    return content_of([*spoken, *map(_as_part, calls)])
 
 
-def has_unrun_call(text: str) -> bool:
-    return any(part.startswith(UNRUN) for part in text.split(BREAK))
+def has_unrun_call(content: str) -> bool:
+    return any(isinstance(part, UnrunCall) for part in parts_of(content))
 
 
-def _as_text(call: NativeCall) -> str:
+def _as_part(call: NativeCall) -> Part:
     if code := _code_in(call):
-        return f"```python\n{code}\n```"
+        return Text(f"```python\n{code}\n```")
     arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
-    return " ".join(filter(None, [UNRUN, call.name, arguments[:MAX_SHOWN]]))
+    return UnrunCall(call.name or "", arguments[:MAX_SHOWN])
 
 
 def _code_in(call: NativeCall) -> str:

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from invocant.errors import UsageError
-from invocant.models.base import Usage
+from invocant.models.reply import Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from invocant.errors import UsageError
-from invocant.models.base import Backend
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 OPENAI = "https://api.openai.com/v1"
@@ -54,13 +53,14 @@ def address(provider: str, base_url: str | None) -> str:
 
 def connect(
     name: str, base_url: str | None, api_key: str | None, window: int | None, timeout: float, headers: Mapping[str, str]
-) -> Backend:
+) -> Any:
+    """The back end for a model's name. Its module is imported only now."""
     provider, model = split(name)
     wire, home, prefix, seller = PROVIDERS[provider]
     url, key_name = address(provider, base_url), f"{prefix}_API_KEY"
     if provider == "openai" and url != home:
         wire = "Chat"
-    build: Callable[..., Backend] = getattr(import_module(f"invocant.models.{wire.lower()}"), wire)
+    build: Callable[..., Any] = getattr(import_module(f"invocant.models.{wire.lower()}"), wire)
     if provider == "local":
         return build(model or None, window)
     if provider == "anthropic":

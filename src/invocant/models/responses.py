@@ -1,10 +1,12 @@
 """OpenAI Responses."""
 
 from collections.abc import Generator, Iterator
+from typing import assert_never
 
 from invocant.models import caching, native, reasoning
-from invocant.models.base import BREAK, Reply, Request
-from invocant.models.wire import EMPTY, Json, Wire, count, parameters
+from invocant.models.base import Reply, Request
+from invocant.models.content import Content, Text, content_of
+from invocant.models.wire import EMPTY, Json, Wire, count, outgoing, parameters
 
 
 class Responses(Wire):
@@ -24,8 +26,7 @@ class Responses(Wire):
             if output and _text(output) == message["content"]:  # else a hook has edited the reply
                 items += output
                 continue
-            text = message["content"] or EMPTY
-            content = [{"type": "input_text", "text": text, **marks[at]}] if at in marks else text
+            content = _content(message["content"], marks.get(at))
             items.append({"type": "message", "role": message["role"], "content": content})
         return {"model": self.model, "input": items, **parameters(request, "max_output_tokens")}
 
@@ -62,6 +63,26 @@ class Responses(Wire):
         return Reply(text, spent, truncated, output if carried else None)
 
 
+def _content(content: str, mark: Json | None) -> str | list[Json]:
+    if not (mark or isinstance(content, Content)):  # as most are, and each turn sends them all again
+        return content or EMPTY
+    match outgoing(content):
+        case [Text(text)] if not mark:
+            return text or EMPTY
+        case parts:
+            blocks = [_block(part) for part in parts]
+            blocks[-1] |= mark or {}
+            return blocks
+
+
+def _block(part: Text) -> Json:
+    match part:
+        case Text():
+            return {"type": "input_text", "text": part.text or EMPTY}
+        case _:
+            assert_never(part)
+
+
 def _call(item: Json) -> native.NativeCall:
     return native.NativeCall(item["name"], item.get("arguments") or item.get("input"))
 
@@ -70,4 +91,4 @@ def _text(output: list[Json]) -> str:
     """Each message once, whatever its phase: code can come as commentary, and a final answer can come twice."""
     messages = (item["content"] for item in output if item["type"] == "message")
     texts = ("".join(part["text"] for part in parts if part["type"] == "output_text") for parts in messages)
-    return BREAK.join(dict.fromkeys(filter(None, texts)))
+    return content_of(Text(text) for text in dict.fromkeys(texts) if text)

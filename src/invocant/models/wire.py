@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 import urllib3
@@ -16,6 +16,7 @@ from urllib3.exceptions import HTTPError, ReadTimeoutError
 from invocant.errors import ModelError, UsageError
 from invocant.models import native, reasoning, transport
 from invocant.models.base import Extra, Reply, Request, Usage
+from invocant.models.content import SEPARATOR, Part, Text, UnrunCall, content_of, parts_of
 from invocant.models.failures import ExtraRefused, StrayCall, Unreachable, explain, printable
 from invocant.models.providers import LIMIT_NAMES
 
@@ -216,7 +217,7 @@ def deliver(exchange: Generator[str, None, Reply], request: Request) -> Reply:
                 text = next(exchange)
             except StopIteration as end:
                 reply: Reply = end.value
-                reply.text = whole(reply.text)
+                reply.text = content_of(map(_whole_part, parts_of(reply.text)))
                 return reply
             if text and request.on_text:
                 request.on_text(whole(str(text)))
@@ -236,6 +237,29 @@ def lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def whole(text: str) -> str:
     """Join surrogate pairs that a stream split, and replace lone ones."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _whole_part(part: Part) -> Part:
+    match part:
+        case Text():
+            return Text(whole(part.text))
+        case UnrunCall():
+            return UnrunCall(whole(part.name), whole(part.arguments))
+        case _:
+            assert_never(part)
+
+
+def outgoing(content: str) -> list[Text]:
+    """The parts to send. Texts in a row go as one, which is the only form that every server takes."""
+    sent: list[Text] = []
+    for part in parts_of(content):
+        match part:
+            case Text() | UnrunCall():  # sent back as a call, it would need a result
+                text = sent.pop().text + SEPARATOR + part.text if sent else part.text
+                sent.append(Text(text))
+            case _:
+                assert_never(part)
+    return sent or [Text("")]
 
 
 def parameters(request: Request, limit_name: str, needs_limit: bool = False) -> Json:
