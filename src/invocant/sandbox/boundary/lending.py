@@ -104,8 +104,11 @@ class Boundary:
         those bytes, so they are in version 1 of the format wherever that has a form for the value.
 
         `source` is the object that the value came from. Only an input, which has none, may be a module or a class.
+
+        `version=1` gives the bytes and the reference ids of release 0.1.0.
         """
         numbers = itertools.count()
+        is_described = bool(origin) and version != 1  # with how its objects and classes behave
 
         def refer(item: Any) -> Any:
             kind = type(item)
@@ -116,8 +119,9 @@ class Boundary:
             if spec := self._copied(kind):
                 fields = records.contents(item)
                 if origin and classes.has_validators(kind):
-                    self._sent.add(self._digest(spec, fields))
-                if not origin:
+                    with suppress(Untransferable):  # what only version 1 lets cross
+                        self._sent.add(self._digest(spec, fields))
+                if not is_described:
                     return "record", spec, fields
                 return "record", self._in_full(spec), fields, *records.ungiven(item)
             if isinstance(item, _INTERNALS) or (source and isinstance(item, type | types.ModuleType)):
@@ -127,19 +131,19 @@ class Boundary:
             if isinstance(item, types.ModuleType):
                 return "module", item.__name__, getattr(item, "__file__", None)
             if isinstance(item, type) and (spec := self._copied(item)):
-                return "class", self._in_full(spec) if origin else spec
+                return "class", self._in_full(spec) if is_described else spec
             if not isinstance(item, type) and (base := _powerful_base(kind)):
                 plain = {"pandas": "DataFrame", "pathlib": "Path"}.get(base.__module__.partition(".")[0], "ndarray")
                 raise Untransferable(f"a {kind.__name__} cannot be copied; give a plain {plain} or other data")
             if not origin:
                 return "ref", records.contents(item) if classes.is_value(kind) else None
             lent = self._lend(item, f"{origin}#{next(numbers)}", name if item is value else "", source)
-            return "ref", lent.id, callable(item), lent.methods, *lent.traits
+            return "ref", lent.id, callable(item), lent.methods, *(lent.traits if is_described else ())
 
         if not origin and version is None:
             with suppress(Untransferable):
                 return codec.encode(value, refer, on_path=on_path, version=1)
-        marked = sharing.mark(value, self._copied) if origin else value
+        marked = sharing.mark(value, self._copied) if is_described else value
         return codec.encode(marked, refer, on_path=on_path, version=version or codec.VERSION)
 
     def encode_result(self, value: Any) -> bytes:
