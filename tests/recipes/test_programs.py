@@ -12,18 +12,19 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(name, *arguments):
-    return subprocess.check_output([sys.executable, ROOT / "benchmarks" / name, *arguments], text=True)
+    command = [sys.executable, "-m", f"benchmarks.horizons.{name}", *arguments]
+    return subprocess.check_output(command, cwd=ROOT, text=True)
 
 
 def test_on_the_episode_a_search_finds_every_exactly_worded_fact_and_fresh_agents_none():
-    output = run("episode.py", "--tasks", "400")
+    output = run("episode", "--tasks", "400")
     pattern = r"^(.*): .*corrected (\d+)/(\d+), exact (\d+)/(\d+)"
     found = {name: (int(a) + int(c)) / (int(b) + int(d)) for name, a, b, c, d in re.findall(pattern, output, re.M)}
     assert found == {"long_horizon, .search": 1, "long_horizon, plain loop": 1, "fresh agents": 0}
 
 
 def test_in_the_world_of_apps_what_was_learned_carries_over_to_a_later_run(tmp_path):
-    first, second = (run("apps.py", "--tasks", "20", "--batch", "4", "--save", tmp_path) for _ in range(2))
+    first, second = (run("apps", "--tasks", "20", "--batch", "4", "--save", tmp_path) for _ in range(2))
     assert "fresh agents: 0 of 20" in first
     assert "self_improve: 10 of 20" in first
     assert "self_improve: 20 of 20" in second

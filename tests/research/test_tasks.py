@@ -187,12 +187,12 @@ def test_the_command_runs_the_task_that_init_writes(lab, tmp_path, monkeypatch):
 
 
 def test_the_comparison_gives_both_sides_the_same_budget(lab, monkeypatch):
-    benchmark = EXAMPLES.parents[1] / "benchmarks/research.py"
+    benchmark = [sys.executable, "-m", "benchmarks.research.harness"]
     flags = ["--model", "openai/x", "--task", lab.task, "--tokens", "15000", "--out", lab.out]
     with serve(lambda: None) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "test-key")
-        output = subprocess.check_output([sys.executable, benchmark, "context", *flags], text=True)
+        output = subprocess.check_output([*benchmark, "context", *flags], cwd=EXAMPLES.parents[1], text=True)
     ends = re.findall(r"(?m)^State\w+: .*\((\d+), ([\d.]+)\)\]", output)
     assert [7_500 < int(tokens) <= 15_000 and float(score) > 15 for tokens, score in ends] == [True, True]
     assert (lab.out / "comparison.svg").read_text().count("stroke-width") == 2

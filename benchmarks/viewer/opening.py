@@ -16,7 +16,7 @@ from invocant.journal.reading import Reading
 from invocant.journal.store import Store
 from invocant.testing import Scripted
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
 from support.browser import chromium, viewer
 
 TURNS, REAL, CHILDREN, REPEATS = 100_000, 1_500, 1_000, 5

@@ -1,6 +1,7 @@
 """A small world of apps with undocumented quirks: the self-improvement recipe against a fresh agent a task.
 
-python benchmarks/apps.py [--model SOLVER [--meta STRONG] [--usd 5]] [--tasks 80] [--batch 8] [--seed 1] [--save FOLDER]
+python -m benchmarks.horizons.apps [--model SOLVER [--meta STRONG] [--usd 5]] [--tasks 80] [--batch 8]
+                                   [--seed 1] [--save FOLDER]
 
 Without --model scripted policies play, which measures the harness and says nothing of a model's skill.
 """
@@ -10,8 +11,7 @@ import random
 import re
 import tempfile
 
-from episode import scripted
-
+from benchmarks.horizons.support.scripted import scripted
 from invocant import Budget, Children, Limits, Model, Price, invoke
 from invocant.errors import BudgetExceeded, CallFailed
 from invocant.recipes import Queue, self_improve

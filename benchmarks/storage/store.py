@@ -1,4 +1,4 @@
-"""What the store costs. Usage: python benchmarks/store.py [URL of an empty PostgreSQL database]"""
+"""What the store costs. Usage: python -m benchmarks.storage.store [URL of an empty PostgreSQL database]"""
 
 import sys
 import tempfile

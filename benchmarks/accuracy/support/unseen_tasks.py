@@ -9,7 +9,7 @@ from collections import Counter
 from datetime import date, timedelta
 from typing import Any
 
-from tasks import Task
+from benchmarks.accuracy.support.tasks import Task
 
 
 class Register:

@@ -1,4 +1,6 @@
-"""What `invocant serve` costs. Usage: python benchmarks/serve.py [sessions] [rate] [memory] [growth] [--store URL]
+"""What `invocant serve` costs.
+
+python -m benchmarks.serve.capacity [sessions] [rate] [memory] [growth] [--store URL]
 
 The model is a scripted server on loopback that counts four characters as a token, so nothing here measures skill. It
 shares this process with the clients, and the machine with the server. Memory is the PSS of all its processes.

@@ -1,6 +1,6 @@
 """What durability costs, with a scripted model: storing a turn, and a session's next message from a new process.
 
-python benchmarks/durable.py [--messages 10000]
+python -m benchmarks.storage.durable [--messages 10000]
 """
 
 import argparse

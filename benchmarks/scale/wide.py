@@ -1,6 +1,6 @@
 """Each feature of the library at a usual size and at ten times that, to find what grows faster than its work.
 
-python benchmarks/wide.py [--async] [CASE ...]
+python -m benchmarks.scale.wide [--async] [CASE ...]
 
 The model is scripted, and each case runs in a process of its own. It needs Linux and the `pandas` extra.
 """
@@ -12,10 +12,10 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import chdir
 from functools import partial
 
-import family
-
+from benchmarks.shared import family
 from invocant import Agent, Budget, Limits, Run, ainvoke, invoke, invoke_many
 from invocant.journal.store import Store
 from invocant.testing import Scripted
@@ -175,14 +175,17 @@ def main():
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
     if arguments.here:
-        return measure(arguments.cases[0], arguments.asynchronous)
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            return measure(arguments.cases[0], arguments.asynchronous)
     print("| Work | Size | Seconds (CPU) | At ten times the size | CPU ratio | Host's peak MB |")
     print("| --- " * 6 + "|", flush=True)
     failed = []
     for name in arguments.cases or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, __file__, name, "--here", *["--async"] * arguments.asynchronous]
-            failed += [name] if subprocess.run(command, cwd=folder).returncode else []
+        command = [sys.executable, "-m", __spec__.name, name, "--here"]
+        if arguments.asynchronous:
+            command.append("--async")
+        if subprocess.run(command).returncode:
+            failed.append(name)
     return f"failed: {', '.join(failed)}" if failed else None
 
 

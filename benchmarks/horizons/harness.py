@@ -1,6 +1,6 @@
 """How the harness holds up over long and wide runs. The model is a script that answers at once; the sandbox is on.
 
-python benchmarks/horizon.py [--hand-overs 10000] [--turns 100000] [--sub-calls 1000]
+python -m benchmarks.horizons.harness [--hand-overs 10000] [--turns 100000] [--sub-calls 1000]
 """
 
 import argparse

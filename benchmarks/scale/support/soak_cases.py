@@ -8,10 +8,10 @@ import uuid
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import family
 import pandas as pd
-from scripted_server import post
 
+from benchmarks.shared import family
+from benchmarks.shared.scripted_server import post
 from invocant import Agent, Budget, Hook, Model, Run, Sandbox, Stop, ainvoke, errors, invoke, invoke_many
 
 SLOW = {"content": "return 0", "delay": 30}

@@ -1,6 +1,6 @@
 """Score a real model on jobs with exact answers, through `invoke` with the sandbox on.
 
-python benchmarks/accuracy.py [--model local] [--set base tuned tuned_2 unseen] [--seed 1] [--turns 3] [--verbose]
+python -m benchmarks.accuracy.score [--model local] [--set base tuned tuned_2 unseen] [--seed 1] [--turns 3] [--verbose]
 """
 
 import argparse
@@ -10,10 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import more_tasks
-import tasks
-import unseen_tasks
-
+from benchmarks.accuracy.support import more_tasks, tasks, unseen_tasks
 from invocant import Budget, Hook, Limits, Model, invoke
 from invocant.errors import CallFailed
 

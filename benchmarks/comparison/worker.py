@@ -1,6 +1,6 @@
 """One workload on one framework, in that framework's own interpreter. `peers.py` starts this.
 
-python peer_bench.py FRAMEWORK WORKLOAD PORT, which leaves its figures in report.json
+python worker.py FRAMEWORK WORKLOAD PORT, which leaves its figures in report.json
 """
 
 import json
@@ -10,16 +10,17 @@ import sys
 import time
 from pathlib import Path
 
-import family
-import peer_drivers
-from scripted_server import post
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))  # it runs in a folder of its own
+from benchmarks.comparison import drivers
+from benchmarks.shared import family
+from benchmarks.shared.scripted_server import post
 
 DONE = "'done'"
 
 
 class Bench:
     def __init__(self, framework, port):
-        self.driver, self.port = getattr(peer_drivers, framework)(port), port
+        self.driver, self.port = getattr(drivers, framework)(port), port
         self.script([self.driver.finish(DONE)])
 
     def script(self, replies, latency=0):

@@ -13,7 +13,8 @@ from statistics import mean, median
 from typing import Any, Literal
 
 import pandas as pd
-from tasks import Task
+
+from benchmarks.accuracy.support.tasks import Task
 
 
 @dataclass

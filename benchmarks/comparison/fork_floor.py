@@ -1,6 +1,6 @@
 """The least that a fresh confined Python process for each call can cost, with no framework around it.
 
-python -S fork_floor.py SRC SPEC, with a socket as standard input. `peer_drivers.confined` starts three.
+python -S fork_floor.py SRC SPEC, with a socket as standard input. `drivers.confined` starts three.
 """
 
 import gc

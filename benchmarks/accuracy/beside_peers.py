@@ -1,6 +1,6 @@
-"""Score the peers and Invocant on `tasks.py` with the embedded model, and count their tokens.
+"""Score the peers and Invocant on `support/tasks.py` with the embedded model, and count their tokens.
 
-python benchmarks/peer_accuracy.py [--python python3.12] [--only invocant jaz] [--every 2]
+python -m benchmarks.accuracy.beside_peers [--python python3.12] [--only invocant jaz] [--every 2]
 
 The peers run the model's code unconfined, so every framework runs as a confined command, in a network namespace that
 has only loopback. It needs Linux, uv, `unshare` and `ip`. The method is in docs/benchmarks.md.
@@ -12,11 +12,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
-import peers
-import scripted_server
-import tasks
-
+from benchmarks.accuracy.support import tasks
+from benchmarks.comparison import environments
+from benchmarks.comparison.drivers import MODEL
+from benchmarks.shared import scripted_server
 from invocant import Model, Sandbox
 from invocant.errors import ModelError
 from invocant.models.base import Request
@@ -24,7 +25,9 @@ from invocant.models.embedded import fetch
 from invocant.sandbox.command import run
 
 FRAMEWORKS = ("invocant", "jaz", "smolagents", "rlms")  # pydantic-ai has no REPL to compute in
-TURNS, REPLY_TOKENS = 3, 512
+TURNS = 3
+REPLY_TOKENS = 512
+SUPPORT = Path(__file__).with_name("support")
 
 
 class Counting(BaseHTTPRequestHandler):
@@ -58,13 +61,13 @@ def text_of(content):
 
 
 def score(name, server, every):
-    python = peers.python_of(name)
+    python = environments.python_of(name)
     sandbox = Sandbox(read=[python.parent.parent, python.resolve().parent.parent], network=True, timeout=1800)
     jobs, passed, spent = list(enumerate(tasks.make()))[::every], 0, []
     for index, job in jobs:
         server.spent = []
-        command = [python, "peer_jobs.py", name, str(server.server_port), str(index)]
-        done = run(command, sandbox, cwd=peers.HERE, env={"OPENAI_API_KEY": "dummy", **peers.QUIET})
+        command = [python, "peer_job.py", name, MODEL, str(server.server_port), str(index)]
+        done = run(command, sandbox, cwd=SUPPORT, env={"OPENAI_API_KEY": "dummy", **environments.QUIET})
         last = (done.stdout + done.stderr).decode(errors="replace").strip().rpartition("\n")[2]
         if not server.spent:
             sys.exit(f"{name} never got a reply: {last}")
@@ -84,9 +87,11 @@ def main():
     arguments = parser.parse_args()
     if not arguments.file:
         for name in arguments.only:
-            peers.install(name, arguments.python)
+            environments.install(name, arguments.python)
         offline = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-        return subprocess.run([*offline, sys.executable, *sys.argv, "--file", fetch()]).returncode
+        return subprocess.run(
+            [*offline, sys.executable, "-m", __spec__.name, *sys.argv[1:], "--file", fetch()]
+        ).returncode
     with HTTPServer(("127.0.0.1", 0), Counting) as server:
         server.file = arguments.file
         threading.Thread(target=server.serve_forever, daemon=True).start()

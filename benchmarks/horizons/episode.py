@@ -1,6 +1,6 @@
 """A long episode whose later tasks need facts from far back: the long-horizon recipe against a fresh agent a task.
 
-python benchmarks/episode.py [--model NAME [--usd 5]] [--tasks 1300] [--seed 1] [--jaz PYTHON]
+python -m benchmarks.horizons.episode [--model NAME [--usd 5]] [--tasks 1300] [--seed 1] [--jaz PYTHON]
 
 Without --model a scripted policy plays, which measures the harness and says nothing of a model's skill.
 """
@@ -11,29 +11,12 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-import episode_world as world
-
-from invocant import Budget, Limits, Model, Price, invoke
+from benchmarks.horizons.support import episode_world as world
+from benchmarks.horizons.support.scripted import PRICE, scripted
+from invocant import Budget, Limits, Model, invoke
 from invocant.errors import BudgetExceeded, CallFailed
-from invocant.models.base import Reply, Usage
+from invocant.models.base import Usage
 from invocant.recipes import Queue, long_horizon
-
-PRICE = Price(input=1, cached=0.1, output=8)  # nominal, for scripted runs
-
-
-class Script:
-    """A back end that plays a policy and bills it as a provider with a prefix cache would."""
-
-    def __init__(self, policy):
-        self.policy, self.bill = policy, world.Bill()
-
-    def complete(self, request):
-        text = self.policy(request.messages)
-        return Reply(text, Usage(1, *self.bill(request.messages), output_tokens=len(text) // 4))
-
-
-def scripted(policy, price=PRICE, **options):
-    return Model(Script(policy), price=price, **options)
 
 
 def one_agent(tasks, model, budget):
@@ -93,7 +76,11 @@ def main():
         report(name, tasks, play(tasks, model, budget), budget.spent)
         bills.append(billed(budget.spent))
     for window in (272_000, 48_000) if args.jaz and not args.model else ():
-        command = [args.jaz, Path(__file__).with_name("episode_jaz.py"), *map(str, (args.tasks, args.seed, window))]
+        command = [
+            args.jaz,
+            Path(__file__).parent / "support/episode_jaz.py",
+            *map(str, (args.tasks, args.seed, window)),
+        ]
         answers, spent = json.loads(subprocess.check_output(command).splitlines()[-1])
         usage = Usage(**spent, usd=PRICE.of(Usage(**spent)))
         report(f"jaz-lang, handing over at 70% of {window:,}", tasks, answers, usage)

@@ -1,8 +1,8 @@
 """Mixed calls with injected faults, for a long time. Fails on a wrong result, a leftover, or memory that grows.
 
-python benchmarks/soak.py --minutes 60 [--pause 5] [--seed 1]
+python -m benchmarks.scale.soak --minutes 60 [--pause 5] [--seed 1]
 
-A round runs every case in soak_cases.py, four at a time. It needs Linux.
+A round runs every case in support/soak_cases.py, four at a time. It needs Linux.
 """
 
 import argparse
@@ -21,10 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import family
-import scripted_server
-from soak_cases import CASES, Stage
-
+from benchmarks.scale.support.soak_cases import CASES, Stage
+from benchmarks.shared import family, scripted_server
 from invocant.sandbox.confine.scratch import KEPT
 from invocant.sandbox.process import SPARES
 
@@ -103,7 +101,7 @@ def supervise():
     with tempfile.TemporaryDirectory() as folder, scripted_server.running() as port:
         ours, temp = set(family.descendants()), Path(folder, "temp")
         temp.mkdir()
-        command = [sys.executable, *sys.argv, "--stage", str(port), f"{folder}/store.db"]
+        command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--stage", str(port), f"{folder}/store.db"]
         code = subprocess.run(command, env=os.environ | {"TMPDIR": str(temp)}).returncode
         processes, folders = set(family.descendants()) - ours, os.listdir(temp)
     print(f"after exit: {len(processes)} processes, {len(folders)} scratch folders")

@@ -1,10 +1,10 @@
 """What the research harness costs. Without --model the model is a script, which says nothing about search quality.
 
-python benchmarks/research.py scale     prompt size and harness time over 5,000 trials
-python benchmarks/research.py workers   15 Workers against one, when trials wait on the model
-python benchmarks/research.py repo      a trial on a large repository
-python benchmarks/research.py context   tokens over 200 trials, against the same run with history replayed
-python benchmarks/research.py context --model M --task DIR --tokens N    best score against one stateful agent
+python -m benchmarks.research.harness scale     prompt size and harness time over 5,000 trials
+python -m benchmarks.research.harness workers   15 Workers against one, when trials wait on the model
+python -m benchmarks.research.harness repo      a trial on a large repository
+python -m benchmarks.research.harness context   tokens over 200 trials, against the same run with history replayed
+python -m benchmarks.research.harness context --model M --task DIR --tokens N    best score against one stateful agent
 """
 
 import argparse
@@ -157,7 +157,7 @@ class Stateful(Hook):
 
 
 def against_stateful(home, args):
-    model, path = Model(args.model), Path(args.task or Path(__file__).parents[1] / "examples/research/jobshop")
+    model, path = Model(args.model), Path(args.task or Path(__file__).parents[2] / "examples/research/jobshop")
     budget = Budget(tokens=args.tokens)
     ours = research(path, advisor=model, workers=args.workers, budget=budget, out=args.out / "run")
     print("Outcomes:", *(trial.outcome for trial in ours.trials))

@@ -1,6 +1,6 @@
 """Can a real model recall a fact that left its window long ago, with code that it writes itself?
 
-python benchmarks/recall.py [--model local] [--seed 1] [--verbose]
+python -m benchmarks.horizons.recall [--model local] [--seed 1] [--verbose]
 
 A conversation states twenty facts, then goes on for more than three windows. Replies up to there are scripted, to save
 time. The model then gets one question and three turns, in a fork of that conversation: once with a hint, once bare.

@@ -1,0 +1,1 @@
+"""Commands that measure Invocant. README.md lists them."""
