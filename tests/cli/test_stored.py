@@ -123,8 +123,10 @@ def test_a_servers_records_lead_to_their_session_and_are_neither_listed_nor_remo
     for words in ["show", response], ["show", conversation], ["export", response, "--format", "atif"]:
         done = cli(*words)
         assert "6 * 7" in done.stdout and session["id"] in done.stderr
-    assert "no session" in cli("show", unused).stderr and "no turns" in cli("show", "spending_bob").stderr
-    for id, advice in ("spending_bob", "keys file"), (conversation, "Ask the server"):
+    assert "no session" in cli("show", unused).stderr
+    Store.open().writer("retry_1", "retry").close()
+    assert "no turns" in cli("show", "retry_1").stderr
+    for id, advice in ("retry_1", "no longer needed"), (conversation, "Ask the server"):
         refused = cli("rm", session["id"], id)
         assert refused.returncode == 2 and advice in refused.stderr
         assert Store.open().info(id) and Store.open().info(session["id"])

@@ -11,7 +11,7 @@ from support.serving import until
 
 from invocant import Agent, Approve, Price
 from invocant.errors import ModelError, UsageError
-from invocant.hooks import Usage
+from invocant.hooks.account import Balance
 from invocant.journal.store import Store
 from invocant.serve.app import App
 from invocant.serve.guard import listen
@@ -105,7 +105,7 @@ def test_replicas_together_never_overshoot_a_keys_cap(serve, store_url, cap, amo
     tokens = [reply.json()["usage"]["total_tokens"] for reply in replies if reply.status_code == 200]
     spent = {"calls": len(tokens), "tokens": sum(tokens), "usd": sum(tokens) / 1e6}[cap]
     assert amount / 2 < spent <= amount
-    assert getattr(Usage(*Store.open(store_url).info("spending_ann").meta["usage"]), cap) == pytest.approx(spent)
+    assert getattr(Store.open(store_url).rows("spending", Balance).get("ann").spent, cap) == pytest.approx(spent)
 
 
 def test_a_cap_in_dollars_needs_a_price(serve, caplog):

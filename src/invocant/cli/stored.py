@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 _INSTEAD = {
-    "spending": "It is what an API key has spent. To let the key spend more, raise its caps in the keys file.",
     "response": "Ask the server: DELETE /v1/responses/ID.",
     "thread": "Ask the server, or remove its session, which `invocant show` names.",
 }

@@ -1,7 +1,13 @@
 """What a store hands back. Light, so that a journal kept in memory can use it too."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
+
+from invocant.errors import StoreError
+
+Summary = TypeVar("Summary", bound=msgspec.Struct)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +30,13 @@ class Info:
     meta: dict[str, Any]
     live: bool  # a writer holds the lease
     number: int  # rises in order of creation
+
+    def summary(self, shape: type[Summary]) -> Summary:
+        """`meta`, with named fields."""
+        try:
+            return msgspec.convert(self.meta, shape)
+        except msgspec.ValidationError as error:
+            raise StoreError(f"The store is damaged: the summary of {self.id!r} is not valid: {error}") from None
 
 
 @dataclass(frozen=True, slots=True)

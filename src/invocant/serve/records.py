@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 
+import msgspec
+
 from invocant.errors import StoreError, UsageError
 from invocant.hooks import pending
 from invocant.journal.store import Busy, Info, Store, Writer
@@ -19,6 +21,10 @@ from invocant.serve.refusal import Refusal
 WAIT = 30  # seconds; longer than a dead machine's lease lasts
 MAX_QUEUE = 100
 KEEP_RETRIES = 24 * 3600
+
+
+class Cancellation(msgspec.Struct):
+    """A row under a response's id, which asks the replica that runs it to stop."""
 
 
 def retry_id(owner: str, key: str) -> str:
@@ -31,7 +37,9 @@ def missing(id: str) -> Refusal:
 
 class Records:
     def __init__(self, store: Store, agent: str) -> None:
-        self.store, self._agent = store, agent
+        self.store = store
+        self._agent = agent
+        self._cancellations = store.rows("cancel", Cancellation)
 
     def read(self, id: str) -> tuple[Order, Result | None]:
         if not (found := [entry.data for entry in self.store.entries(id)]):
@@ -138,14 +146,13 @@ class Records:
                     self._discard(writer)
 
     def ask_to_cancel(self, id: str) -> None:
-        self.store.writer(f"cancel_{id}", "cancel", wait=WAIT).close()
+        self._cancellations.add(id, Cancellation())
 
     def to_cancel(self) -> list[str]:
-        ids = [info.id.removeprefix("cancel_") for info in self.store.list("cancel", limit=sys.maxsize)]
+        ids = self._cancellations.ids()
         for id in ids:
             if not self.running(id):
-                with suppress(Busy):
-                    self.store.delete(f"cancel_{id}", scrub=False)
+                self._cancellations.delete(id)
         return ids
 
     def delete_response(self, order: Order) -> None:

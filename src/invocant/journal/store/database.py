@@ -1,9 +1,11 @@
 """Connections, transactions and the format's version. All that differs between SQLite and PostgreSQL is here."""
 
 import os
+import random
 import re
 import sqlite3
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -14,7 +16,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
 
 from invocant.errors import StoreError, UsageError
 from invocant.journal.store import schema
@@ -213,11 +214,17 @@ class SQLite(Database):
 
     def _insist(self, pragma: str) -> None:
         """These pragmas can report a lock without having waited for it."""
-        locked = retry_if_exception(lambda error: "locked" in str(error))
-        for attempt in Retrying(retry=locked, stop=stop_after_delay(TIMEOUT), wait=wait_random(0, 0.05), reraise=True):
-            with attempt, self._errors(), self._connection(write=True) as connection:
-                if connection.exec_driver_sql(pragma).scalar() == 1:
-                    raise TimeoutError("database is locked by a reader")
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                with self._errors(), self._connection(write=True) as connection:
+                    if connection.exec_driver_sql(pragma).scalar() == 1:
+                        raise TimeoutError("database is locked by a reader")
+                return
+            except StoreError as error:
+                if "locked" not in str(error) or time.monotonic() >= deadline:
+                    raise
+            time.sleep(random.uniform(0, 0.05))  # at random, so that two processes do not keep meeting
 
     def retire_if_moved(self) -> bool:
         with self._errors():

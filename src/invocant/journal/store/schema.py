@@ -1,14 +1,15 @@
 """The tables of the current format. A change here needs a migration and a new `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 from invocant.errors import UsageError
 
-VERSION = 1
+VERSION = 2
 VERSION_TABLE = "invocant_version"
 MAX_NAME = 256  # escaped, this still fits in a PostgreSQL index
 
 metadata = MetaData()
+_HAS_SUBJECT = text("subject IS NOT NULL")
 
 journals = Table(
     "invocant_journals",
@@ -28,10 +29,12 @@ journals = Table(
     Column("lease", Text),
     Column("expires", Double),
     Column("meta", LargeBinary, nullable=False),
+    Column("subject", Text),  # from `meta`, as `status` is
     Index("invocant_journals_id", "id", unique=True),
     Index("invocant_journals_kind", "kind", "number"),
     Index("invocant_journals_owner", "owner", "number"),
     Index("invocant_journals_status", "status", "number"),
+    Index("invocant_journals_subject", "subject", "number", sqlite_where=_HAS_SUBJECT, postgresql_where=_HAS_SUBJECT),
     sqlite_autoincrement=True,  # a reader must never follow a deleted journal's number into a new one
 )
 
@@ -73,6 +76,14 @@ checkpoints = Table(
     Column("part", Integer, primary_key=True),
     Column("seq", BigInteger, nullable=False),
     Column("seal", LargeBinary, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+rows = Table(
+    "invocant_rows",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
     Column("data", LargeBinary, nullable=False),
 )
 

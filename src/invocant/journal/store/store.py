@@ -19,6 +19,7 @@ from invocant.journal.store import payload
 from invocant.journal.store.chain import Chain, Row
 from invocant.journal.store.database import Database, connect
 from invocant.journal.store.lease import SECONDS, Busy, Lease, live
+from invocant.journal.store.rows import Rows, Shape
 from invocant.journal.store.schema import blobs, checkpoints, entries, escape, journals, unescape, uses
 from invocant.journal.store.writer import Writer, summary
 from invocant.stop import Stop
@@ -67,7 +68,8 @@ def default_location() -> str:
 class Store:
     def __init__(self, database: Database, chain: Chain):
         self.location = database.name  # safe to show
-        self._database, self._chain = database, chain
+        self._database = database
+        self._chain = chain
         self._journals = sa.select(journals, database.clock.label("now"))
 
     @classmethod
@@ -98,7 +100,9 @@ class Store:
         stop: Stop | None = None,
     ) -> Writer:
         """Take a journal's lease within `wait` seconds, or raise `Busy`. `meta` and `owner` apply to a new one."""
-        database, lease, origin = self._database, Lease(self._database, id), os.urandom(32)
+        database = self._database
+        lease = Lease(database, id)
+        origin = os.urandom(32)
         new = self._new(id, kind=escape(kind), owner=escape(owner), origin=origin, head=origin, length=0)
         new |= summary(meta or {})
 
@@ -183,7 +187,8 @@ class Store:
     def checkpoint(self, id: str) -> tuple[int, bytes] | None:
         """The latest checkpoint and the seq that it follows; None if there is none or it fails its check."""
         if rows := self._all(_CHECKPOINT, name=escape(id)):
-            first, data = rows[0], _join(rows)
+            first = rows[0]
+            data = _join(rows)
             if self._chain.checkpoint(first["head"], first["seq"], data) == first["seal"]:
                 return first["seq"], data
         return None
@@ -218,6 +223,15 @@ class Store:
             query = query.where(journals.c.number < before.number)
         return [self._info(journal) for journal in self._all(query)]
 
+    def about(self, subject: str) -> builtins.list[Info]:
+        """The journals whose summary has this `subject`, the last created first. No other is read."""
+        query = self._journals.where(journals.c.subject == escape(subject)).order_by(journals.c.number.desc())
+        return [self._info(journal) for journal in self._all(query)]
+
+    def rows(self, kind: str, shape: type[Shape]) -> Rows[Shape]:
+        """Plain rows beside the journals, for counters and flags."""
+        return Rows(self._database, kind, shape)
+
     def fork(self, id: str, new_id: str, *, upto: int | None = None) -> None:
         """Copy a journal, or its first `upto` entries, to a new id."""
         if not (source := self._journal(id)):
@@ -249,7 +263,7 @@ class Store:
 
     @contextmanager
     def amend(self, id: str) -> Iterator[dict[str, Any]]:
-        """A journal's `meta`, to change in one short transaction. This is for counters, which have no writer."""
+        """A journal's `meta`, to change in one short transaction, with no lease."""
         with self._database.write(sync=False) as connection:
             if not (journal := self._locked(connection, id)):
                 raise StoreError(f"There is no {id!r} in the store at {self.location}")
@@ -263,7 +277,8 @@ class Store:
                 return False
             if live(self._database, journal):
                 raise Busy(f"Cannot delete {id!r}: it is in use by a writer")
-            number, others = journal["number"], uses.alias()
+            number = journal["number"]
+            others = uses.alias()
             connection.execute(journals.delete().where(journals.c.number == number))
             for table in (entries, checkpoints):
                 connection.execute(table.delete().where(table.c.journal == number))
@@ -285,7 +300,10 @@ class Store:
         found = self._all(self._journals.add_columns(last.label("last")).where(journals.c.id == escape(id)))
         if not found:
             return Verdict(False, 0, False, "", f"there is no {id!r} in the store")
-        journal, intact, head, problem = found[0], 0, b"", None
+        journal = found[0]
+        intact = 0
+        head = b""
+        problem = None
         seen: set[bytes] = set()
         try:
             for row in self._checked(journal):
@@ -354,7 +372,8 @@ class Store:
 
     def _info(self, row: Row) -> Info:
         id, kind, owner = (unescape(row[name]) for name in ("id", "kind", "owner"))
-        meta, held = payload.unpack(row["meta"]), live(self._database, row)
+        meta = payload.unpack(row["meta"])
+        held = live(self._database, row)
         return Info(id, kind, owner, row["created"], row["updated"], row["length"], meta, held, row["number"])
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
@@ -13,24 +13,40 @@ from invocant.journal.entry import Entry
 from invocant.journal.store import payload
 from invocant.journal.store.chain import Chain, Row
 from invocant.journal.store.lease import SECONDS, Lease
-from invocant.journal.store.schema import blobs, checkpoints, entries, escape, journals, uses
+from invocant.journal.store.schema import MAX_NAME, blobs, checkpoints, entries, escape, journals, uses
 
 _APPEND = entries.insert()
+
+
+class _Blob(NamedTuple):
+    seq: int  # of the first entry that uses it
+    value: bytes
+
+
+class _Checkpoint(NamedTuple):
+    seq: int  # of the entry that it follows
+    head: bytes  # that entry's hash
+    value: bytes
 
 
 @dataclass
 class _Batch:
     entries: list[dict[str, Any]] = field(default_factory=list)
-    blobs: dict[bytes, tuple[int, bytes]] = field(default_factory=dict)
+    blobs: dict[bytes, _Blob] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
-    checkpoint: tuple[int, bytes, bytes] | None = None
+    checkpoint: _Checkpoint | None = None
     sync: bool = False
 
 
 def summary(meta: dict[str, Any]) -> dict[str, Any]:
     """The columns that hold a journal's `meta`."""
     status = meta.get("status")
-    return {"meta": payload.pack_checked(meta), "status": None if status is None else escape(status)}
+    subject = meta.get("subject")
+    return {
+        "meta": payload.pack_checked(meta),
+        "status": None if status is None else escape(status),
+        "subject": escape(subject) if isinstance(subject, str) and len(subject) <= MAX_NAME else None,
+    }
 
 
 class Writer:
@@ -39,13 +55,19 @@ class Writer:
     def __init__(self, lease: Lease, chain: Chain, journal: Row):
         self.id = lease.id
         self.seq: int = journal["length"]
-        self._lease, self._chain, self._journal = lease, chain, journal
+        self._lease = lease
+        self._chain = chain
+        self._journal = journal
         self._head: bytes = journal["head"]
         self._meta = payload.unpack(journal["meta"])
         self._stored = self.seq
         self._batch = _Batch()
-        self._changes, self._written, self._synced = 0, 0, -1  # counts that tell a commit if another did its work
-        self._buffering, self._committing = threading.Lock(), threading.Lock()
+        # Counts of changes, which tell a commit if another did its work.
+        self._changes = 0
+        self._written = 0
+        self._synced = -1
+        self._buffering = threading.Lock()
+        self._committing = threading.Lock()
         self._closed = False
         self._failure: str | None = None
 
@@ -65,8 +87,9 @@ class Writer:
             row.update(seq=self.seq + 1, at=time.time(), data=packed)
             row["hash"] = self._chain.link(self._head, row)
             for digest, value in large.items():
-                self._batch.blobs.setdefault(digest, (row["seq"], value))
-            self.seq, self._head = row["seq"], row["hash"]
+                self._batch.blobs.setdefault(digest, _Blob(row["seq"], value))
+            self.seq = row["seq"]
+            self._head = row["hash"]
             self._batch.entries.append(row)
         return Entry(row["seq"], kind, call, row["at"], data)
 
@@ -82,7 +105,7 @@ class Writer:
         data = payload.checked(data)
         with self._buffering:
             self._change()
-            self._batch.checkpoint = self.seq, self._head, data
+            self._batch.checkpoint = _Checkpoint(self.seq, self._head, data)
 
     def commit(self, sync: bool = False) -> None:
         """Store all that is buffered, or none of it. It then survives a kill, and with `sync` a power loss."""
@@ -114,7 +137,8 @@ class Writer:
     def _flush(self, sync: bool, release: bool) -> None:
         with self._buffering:
             self._check()
-            batch, self._batch, changes = self._batch, _Batch(), self._changes
+            batch, self._batch = self._batch, _Batch()
+            changes = self._changes
             end = {"length": self.seq, "head": self._head}
             self._closed = release
         try:
@@ -127,7 +151,8 @@ class Writer:
                 batch.columns["updated"] = time.time()
             with self._lease.database.write(sync) as connection:
                 self._write(connection, batch)
-            self._stored, self._written = batch.columns["length"], changes
+            self._stored = batch.columns["length"]
+            self._written = changes
             self._synced = changes if sync else self._synced
         except BaseException as error:
             self._failure = str(error) if isinstance(error, StoreError) else f"A commit was cut short by {error!r}"
@@ -137,7 +162,8 @@ class Writer:
             self._lease.forget()
 
     def _write(self, connection: sa.Connection, batch: _Batch) -> None:
-        database, number = self._lease.database, self._lease.number
+        database = self._lease.database
+        number = self._lease.number
         fence = {"journal": number, "token": self._lease.token, "stored": self._stored}
         if not connection.execute(_advance(database.clock), batch.columns | fence).rowcount:
             raise StoreError(f"This writer lost its lease on {self.id!r}; its last changes were not stored")
