@@ -76,13 +76,14 @@ def confined(port):
     from invocant import Sandbox
     from invocant.sandbox import process, readable
 
-    script, spec = os.path.join(os.path.dirname(__file__), "fork_floor.py"), tuple(process.describe(Sandbox()))
+    script = os.path.join(os.path.dirname(__file__), "fork_floor.py")
+    spec = marshal.dumps(tuple(process.describe(Sandbox()))).hex()
     pairs = [socket.socketpair() for _ in range(process.SPARES)]
     for _, theirs in pairs:
-        subprocess.Popen(
-            [sys.executable, "-S", script, readable.PACKAGE.parent, marshal.dumps(spec).hex()], stdin=theirs
-        )
-    lanes, link = itertools.cycle(ours for ours, _ in pairs), http.client.HTTPConnection("127.0.0.1", port)
+        with theirs:  # left open here, it would hide the script's death
+            subprocess.Popen([sys.executable, "-S", script, readable.PACKAGE.parent, spec], stdin=theirs)
+    lanes = itertools.cycle(ours for ours, _ in pairs)
+    link = http.client.HTTPConnection("127.0.0.1", port)
 
     def run(**_):
         lane = next(lanes)

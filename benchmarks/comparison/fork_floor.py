@@ -13,12 +13,13 @@ from invocant.sandbox.confine import linux
 from invocant.sandbox.confine.spec import Spec
 
 spec = Spec(*marshal.loads(bytes.fromhex(sys.argv[2])))
+scratch = os.getcwd()
 linux.prepare()
 compile("1", "", "exec")  # the first one sets up the compiler
 gc.freeze()
 while True:
     if not os.fork():
-        linux.confine(spec, 1)
+        linux.confine(spec, scratch, companions=(), tag=1)
         names = {}
         if code := os.read(0, 4096):
             exec(code, names)

@@ -14,7 +14,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from invocant.core.settings import Within
@@ -32,7 +33,8 @@ try:
 except ImportError as error:
     raise UsageError("MCP servers need the official SDK: pip install 'invocant[mcp]'.") from error
 
-START_TIMEOUT, MAX_PAGES = 60, 1_000
+START_TIMEOUT = 60
+MAX_PAGES = 1_000  # of a server's list of tools
 MAX_ERROR = 8_000  # characters; a cell's exception is cut at 10,000
 LEGACY = (
     "This looks like the older HTTP+SSE transport, which is not supported. "
@@ -69,9 +71,9 @@ class MCP:
     ) -> None:
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        self._link = link = _Link(server, dict(env or {}), dict(headers or {}), timeout)
-        for name, original in _identifiers(link.tools).items():
-            setattr(self, name, _method(link, name, link.tools[original]))
+        self._link = _Link(server, dict(env or {}), dict(headers or {}), timeout)
+        for name, original in _identifiers(self._link.tools).items():
+            setattr(self, name, _method(self._link, name, self._link.tools[original]))
         # Model code's `with` finds these, so it cannot close the server. The host's `with` finds the class's.
         itself = weakref.ref(self)
         vars(self).update(__enter__=lambda: itself(), __exit__=lambda *exc_info: None)
@@ -90,13 +92,23 @@ class MCP:
         def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
 
+class _Server(NamedTuple):
+    name: str  # safe to show
+    url: str | None  # None for a command
+    transport: Callable[[], Any]  # makes the SDK's
+    secrets: list[str]  # what may be secret
+
+
 class _Link:
     """The SDK's client, on an event loop of its own so that any thread can use it."""
 
     def __init__(self, server: Any, env: dict[str, str], headers: dict[str, str], timeout: float) -> None:
-        self.name, self._transport, secrets = _transport(server, env, headers)
-        self._secrets = [word for value in secrets for word in str(value).split() if len(word) > 7]
-        self._timeout, self._lock, stack = timeout, threading.Lock(), ExitStack()
+        self._server = _server(server, env, headers)
+        self.name = self._server.name
+        self._secrets = [word for value in self._server.secrets for word in str(value).split() if len(word) > 7]
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        stack = ExitStack()
 
         def close() -> None:
             atexit.unregister(close)
@@ -109,7 +121,8 @@ class _Link:
         self._client: Client | None = None  # None once it is lost
         try:
             self._portal = stack.enter_context(anyio.from_thread.start_blocking_portal())
-            self._connection, self._closed = stack.enter_context(ExitStack()), threading.Event()
+            self._connection = stack.enter_context(ExitStack())
+            self._closed = threading.Event()
             stack.callback(self._closed.set)
             self._connect(UsageError)
         except BaseException:
@@ -126,7 +139,7 @@ class _Link:
             _abort(self._connection)
             try:
                 connected = self._portal.wrap_async_context_manager(
-                    _connected(self._transport(), min(self._timeout, START_TIMEOUT))
+                    _connected(self._server.transport(), min(self._timeout, START_TIMEOUT))
                 )
                 client, self.tools = self._connection.enter_context(connected)
             except Exception as error:
@@ -138,9 +151,9 @@ class _Link:
         raise failure(f"Cannot connect to the MCP server {self.name}: {problem}. {remedy}")
 
     def _looks_legacy(self, problem: str) -> bool:
-        if self._transport.func is not _http or AccessDenied.__name__ in problem:
+        if not self._server.url or AccessDenied.__name__ in problem:
             return False
-        path = urlsplit(self._transport.args[0]).path
+        path = urlsplit(self._server.url).path
         return path.rstrip("/").endswith("/sse") or PostNotAllowed.__name__ in problem
 
     def call(self, tool: str, arguments: dict[str, Any]) -> Any:
@@ -167,9 +180,8 @@ class _Link:
         except (ConnectionClosedError, SessionNotFoundError, CancelledError) as error:
             stop.check()
             # Over HTTP a failed request leaves the session, and the other calls in flight, as they are.
-            if (
-                self._transport.func is not _http or isinstance(error, SessionNotFoundError)
-            ) and client is self._client:
+            session_is_lost = not self._server.url or isinstance(error, SessionNotFoundError)
+            if session_is_lost and client is self._client:
                 self._client = None
             raise ConnectionError(
                 f"Lost the MCP server {self.name}: {self._explain(error)}. {tool} may or may not have run. "
@@ -180,12 +192,17 @@ class _Link:
             raise self._tool_error(_cause(error)) from None
         finally:
             future.cancel()
+        return self._value_of(result)
+
+    def _value_of(self, result: types.CallToolResult) -> Any:
         if not result.is_error and result.structured_content is not None:
             return result.structured_content
         parts = [b.text if b.type == "text" else b.model_dump(mode="json", exclude_none=True) for b in result.content]
         if result.is_error:
             raise self._tool_error("\n".join(map(str, parts or [result.structured_content])))
-        return parts if len(parts) > 1 else next(iter(parts), None)
+        if not parts:
+            return None
+        return parts[0] if len(parts) == 1 else parts
 
     def _tool_error(self, text: str) -> ToolError:
         """A long error keeps its lines and both its ends: a traceback or a log gives the cause last."""
@@ -209,23 +226,25 @@ def _abort(stack: ExitStack) -> None:
         stack.pop_all().__exit__(CancelledError, CancelledError(), None)  # as an error, it ends those too
 
 
-def _transport(server: Any, env: dict[str, str], headers: dict[str, str]) -> tuple[str, partial[Any], list[str]]:
-    """A name that is safe to show, a maker of the SDK's transport, and what may be secret."""
+def _server(server: Any, env: dict[str, str], headers: dict[str, str]) -> _Server:
     try:
         words = shlex.split(server) if isinstance(server, str) else [os.fspath(word) for word in server]
         url = urlsplit(words[0])
     except (ValueError, TypeError, IndexError):
         raise UsageError("MCP takes a URL, a command line with its quotes closed, or a list of its words.") from None
     remote = url.scheme in ("http", "https")
-    if (env if remote else headers) or not all(isinstance(v, str) for v in (*env.values(), *headers.values())):
+    misplaced = env if remote else headers
+    if misplaced or not all(isinstance(value, str) for value in (*env.values(), *headers.values())):
         raise UsageError("MCP takes env= with a command and headers= with a URL. Their values are text.")
     if remote:
         secrets = [*headers.values(), url.password or "", url.path, *(value for _, value in parse_qsl(url.query))]
-        return url.netloc.rpartition("@")[2], partial(_http, words[0], headers), secrets
+        host = url.netloc.rpartition("@")[2]
+        return _Server(host, words[0], partial(_http, words[0], headers), secrets)
     if "=" in words[0]:
         raise UsageError("An MCP command does not go through a shell. Give its variables as env={...}.")
     command = StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=os.getcwd())
-    return os.path.basename(words[0]), partial(stdio_client, command, sys.__stderr__ or sys.stderr), list(env.values())
+    transport = partial(stdio_client, command, sys.__stderr__ or sys.stderr)
+    return _Server(os.path.basename(words[0]), None, transport, list(env.values()))
 
 
 @asynccontextmanager
@@ -240,7 +259,8 @@ async def _http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
         if request.method == "DELETE":  # it ends the session, and a frozen server would hold up closing for ever
             request.extensions["timeout"] = httpx2.Timeout(3).as_dict()
 
-    timeout, hooks = httpx2.Timeout(None, connect=30), dict[str, Any](request=[hurry], response=[check])
+    timeout = httpx2.Timeout(None, connect=30)
+    hooks: dict[str, Any] = {"request": [hurry], "response": [check]}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as http,
         streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
@@ -252,7 +272,8 @@ async def _http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
 async def _connected(transport: Any, seconds: float) -> AsyncIterator[tuple[Client, dict[str, types.Tool]]]:
     with anyio.fail_after(seconds) as limit:
         async with Client(transport) as client:
-            tools, cursor = dict[str, types.Tool](), None
+            tools: dict[str, types.Tool] = {}
+            cursor = None
             for _ in range(MAX_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools |= {tool.name: tool for tool in page.tools}
@@ -269,7 +290,9 @@ def _identifiers(originals: Iterable[str]) -> dict[str, str]:
 
     def spell(text: str) -> str:
         name = "".join(c if f"a{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", text))
-        return (name if name[:1].isalpha() else f"x{name}") + "_" * keyword.iskeyword(name)
+        if not name[:1].isalpha():
+            return f"x{name}"
+        return f"{name}_" if keyword.iskeyword(name) else name
 
     names: dict[str, str] = {}
     for original in sorted(originals, key=lambda text: (spell(text) != text, text)):
@@ -298,14 +321,15 @@ def _type(schema: Any) -> str:
 
 
 def _method(link: _Link, name: str, tool: types.Tool) -> Callable[..., Any]:
-    schema, Parameter = tool.input_schema, inspect.Parameter
+    schema = tool.input_schema
     required = schema.get("required") or ()
     fields = dict.fromkeys(required) | (schema.get("properties") or {})
     originals = _identifiers(fields)
     spelt = {original: name for name, original in originals.items()}
     parameters = []
     for key, field in fields.items():
-        default = Parameter.empty if key in required else field.get("default") if isinstance(field, dict) else None
+        given_default = field.get("default") if isinstance(field, dict) else None
+        default = Parameter.empty if key in required else given_default
         parameters.append(
             Parameter(spelt[key], Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=_type(field))
         )

@@ -3,6 +3,7 @@
 import ast
 import keyword
 import re
+from typing import NamedTuple
 
 _REASONING = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis"
 # A quote that follows a letter is an apostrophe. One that follows a backslash is skipped to keep the scan linear.
@@ -35,12 +36,17 @@ _SENTENCE = re.compile(rf"(?:\b(?!(?:{'|'.join(keyword.kwlist)})\b)[^\W\d]\w*+,?
 _OPENING = re.compile(r"[A-Z][a-z]++(?:[ ,:!'\u2019]|\.?$|\. )|I[ '\u2019]|[-*>] |\*\*|\d+\. |[-=*_]{3,}$|</?\w+>$")
 
 
+class _Block(NamedTuple):
+    code: str
+    certain: bool  # it is surely meant to run
+
+
 def code_of(text: str) -> str:
     """The code to run, or "" if the reply holds none. Code with a syntax error is still code."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
     blocks, outside = _split(text)
-    sure = [code for code, certain in blocks if certain]
-    return "\n".join(sure) or _bare(outside) or next((code for code, _ in blocks), "")
+    certain = [block.code for block in blocks if block.certain]
+    return "\n".join(certain) or _bare(outside) or (blocks[0].code if blocks else "")
 
 
 def _next_mark(text: str, at: int) -> re.Match[str] | None:
@@ -60,17 +66,23 @@ def _ends_reasoning(mark: re.Match[str]) -> bool:
     return bool(mark["slash"]) and mark["tag"].lower() in _REASONING.split("|")
 
 
-def _split(text: str) -> tuple[list[tuple[str, bool]], str]:
-    """The blocks of code, each with whether it is surely meant to run, and the text outside all blocks."""
-    blocks: list[tuple[str, bool]] = []
+def _split(text: str) -> tuple[list[_Block], str]:
+    """The blocks of code, and the text outside all blocks."""
+    blocks: list[_Block] = []
     outside: list[str] = []
-    at, acted, invented = 0, False, False  # Whatever follows invented output rests on it, so it must not run.
+    at = 0
+    acted = False  # a block so far is sure to run
+    invented = False  # Whatever follows invented output rests on it, so it must not run.
     while mark := _next_mark(text, at):
-        before, at, tag = text[at : mark.start()], mark.end(), (mark["tag"] or "").lower()
+        before = text[at : mark.start()]
+        at = mark.end()
+        tag = (mark["tag"] or "").lower()
         if not invented:
             outside.append(before)
         if _ends_reasoning(mark):
-            blocks, outside, acted, invented = [], [], False, False
+            blocks.clear()
+            outside.clear()
+            acted = invented = False
         elif tag in _REASONING.split("|"):
             end = re.compile(f"</{tag}>", re.I).search(text, at)
             at = end.end() if end else len(text)
@@ -82,18 +94,21 @@ def _split(text: str) -> tuple[list[tuple[str, bool]], str]:
             if language in _OUTPUT_TAGS or _OUTPUT_LABEL.search(before) or not (language or _acts(code)):
                 invented = invented or acted or _acts(_bare(before))
             if code and not invented:
-                blocks.append((code, tagged or (not tag and _acts(code))))
-                acted = acted or blocks[-1][1]
+                certain = tagged or (not tag and _acts(code))
+                blocks.append(_Block(code, certain))
+                acted = acted or certain
     return blocks, "\n".join(outside if invented else [*outside, text[at:]])
 
 
 def _block(text: str, opening: re.Match[str]) -> tuple[str, str, int]:
     """The language and body of the block that `opening` starts, and where it ends."""
-    start, language = opening.end(), (opening["tag"] or "").lower()
+    start = opening.end()
+    language = (opening["tag"] or "").lower()
     if opening["fence"] and (info := _INFO.match(text, start)):
         word = (info[1] or info[3] or "").lower()
         if _PYTHON.fullmatch(word) or not _acts(info[0].strip()):
-            start, language = info.end(), word
+            start = info.end()
+            language = word
     if language and not _PYTHON.fullmatch(language):
         closer = (opening["fence"] or f"</{language}>").strip()
         end = text.find(closer, start)
@@ -149,11 +164,14 @@ def _parses(line: str) -> bool:
 def _bare(text: str) -> str:
     """Unfenced code, without the lines of prose around it."""
     kept: list[str] = []
-    at, margin, code_end = 0, None, -1
+    at = 0
+    margin: int | None = None  # the least indent of the code so far
+    code_end = -1  # where the latest statement ended
     while at < len(text):
         end = text.find("\n", at) + 1 or len(text)
         raw = text[at:end]
-        line, indent = raw.strip(), len(raw) - len(raw.lstrip())
+        line = raw.strip()
+        indent = len(raw) - len(raw.lstrip())
         if quoted := re.fullmatch(r"`([^`]+)`", line):
             kept.append(quoted[1] + "\n")
             margin = margin or 0

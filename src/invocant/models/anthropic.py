@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from typing import assert_never
 
 from invocant.models import caching, native, reasoning
-from invocant.models.base import Message, Reply, Request
+from invocant.models.base import Message, Reply, Request, Usage
 from invocant.models.content import Content, Text
 from invocant.models.wire import EMPTY, Json, Wire, count, outgoing, parameters
 
@@ -63,12 +63,9 @@ class Anthropic(Wire):
         if answer["stop_reason"] == "refusal":
             raise self.refusal((answer.get("stop_details") or {}).get("explanation") or "the request is against policy")
         blocks = [block for block in answer["content"] if block["type"] != "text" or block["text"]]
-        text, truncated = _text(blocks), answer["stop_reason"] not in ("end_turn", "stop_sequence", "tool_use")
-        usage = answer.get("usage") or {}
-        fresh, cached, written, output = (
-            usage.get(f"{name}_tokens") or 0 for name in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        spent = count(fresh + cached + written, output, {"cached_tokens": cached, "cache_write_tokens": written})
+        text = _text(blocks)
+        truncated = answer["stop_reason"] not in ("end_turn", "stop_sequence", "tool_use")
+        spent = _usage(answer.get("usage") or {})
         if calls := [_call(block) for block in blocks if block["type"] == "tool_use"]:
             return Reply(native.text_of(text, calls), spent, truncated)  # sent back, each would need a result
         carried = text.strip() and not truncated and any("thinking" in block["type"] for block in blocks)
@@ -94,6 +91,13 @@ def _block(part: Text) -> Json:
 
 def _text_block(text: str) -> Json:
     return {"type": "text", "text": text if text.strip() else EMPTY}
+
+
+def _usage(usage: Json) -> Usage | None:
+    cached = usage.get("cache_read_input_tokens") or 0
+    written = usage.get("cache_creation_input_tokens") or 0
+    prompt = (usage.get("input_tokens") or 0) + cached + written
+    return count(prompt, usage.get("output_tokens") or 0, {"cached_tokens": cached, "cache_write_tokens": written})
 
 
 def _call(block: Json) -> native.NativeCall:

@@ -46,10 +46,11 @@ class Chat(Wire):
         return messages
 
     def gather(self, events: Iterator[Json]) -> Generator[str, None, Json]:
-        text, refusal, usage, finish = [], [], None, None
+        text: list[str] = []
+        refusal: list[str] = []
         message: Json = {"reasoning_details": []}
         calls: dict[int, Json] = {}
-        native_finish = None
+        usage = finish = native_finish = None
         for event in events:
             usage = event.get("usage") or usage
             for choice in event.get("choices") or ():

@@ -18,6 +18,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from subprocess import PIPE
+from typing import NamedTuple
 
 import platformdirs
 
@@ -62,17 +63,23 @@ def _without_turn_markers(message: Message) -> Message:
     return {**message, "content": content_of(parts)}
 
 
+class _Server(NamedTuple):
+    process: subprocess.Popen[str]
+    chat: Chat
+
+
 class _Servers:
     """The models that this process has loaded."""
 
     def __init__(self) -> None:
-        self._running: dict[tuple[Path, int], tuple[subprocess.Popen[str], Chat]] = {}
+        self._running: dict[tuple[Path, int], _Server] = {}  # by file and window
         self.forget()
         os.register_at_fork(after_in_child=self.forget)
         atexit.register(self.close)
 
     def forget(self) -> None:
-        self._turn, self._loading = threading.Lock(), threading.Lock()
+        self._turn = threading.Lock()
+        self._loading = threading.Lock()
         self._started: list[subprocess.Popen[str]] = []
         self._running.clear()
 
@@ -94,14 +101,14 @@ class _Servers:
     def get(self, spec: str, window: int) -> Chat:
         with self._loading:
             key = fetch(spec).resolve(), window
-            if key not in self._running or self._running[key][0].poll() is not None:
+            if key not in self._running or self._running[key].process.poll() is not None:
                 _say(f"Loading {spec}")
                 if spec == DEFAULT:
                     _say("This is a small model. For a stronger one, set INVOCANT_MODEL=provider/model.")
                 self._running[key] = self._start(*key)
-            return self._running[key][1]
+            return self._running[key].chat
 
-    def _start(self, file: Path, window: int) -> tuple[subprocess.Popen[str], Chat]:
+    def _start(self, file: Path, window: int) -> _Server:
         key = secrets.token_urlsafe()
         command = [sys.executable, "-P", str(Path(__file__).with_name("llama.py"))]
         # OpenMP's threads spin for long by default, which costs tenfold when another program wants a core.
@@ -118,7 +125,7 @@ class _Servers:
                 log.seek(0)
                 cause = printable(log.read().decode(errors="replace"), ()) or f"exit status {process.wait()}"
                 raise ModelError(f"llama.cpp could not load {file}: {cause}")
-        return process, Chat("local", f"{address}/v1", key, timeout=None, provider="The embedded model")
+        return _Server(process, Chat("local", f"{address}/v1", key, timeout=None, provider="The embedded model"))
 
 
 _servers = _Servers()
@@ -159,8 +166,9 @@ def _checked(file: Path) -> Path:
 def _choose(names: list[str]) -> list[str]:
     """One model among GGUF files: a single file, or its shards in order."""
     names = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
-    first = next((name for kind in QUANTISATIONS for name in names if kind in name.lower()), names and names[0])
-    return _shards(first, names) if first else []
+    preferred = [name for kind in QUANTISATIONS for name in names if kind in name.lower()]
+    candidates = preferred or names
+    return _shards(candidates[0], names) if candidates else []
 
 
 def _shards(first: str, names: list[str]) -> list[str]:
@@ -192,7 +200,8 @@ def _download(spec: str, out: Path) -> None:
     import huggingface_hub as hub
 
     owner, name, *file = spec.split("/", 2)
-    repo, source = f"{owner}/{name}", out / "checkpoint"
+    repo = f"{owner}/{name}"
+    source = out / "checkpoint"
 
     def get(names: list[str], folder: Path) -> None:
         try:
@@ -224,12 +233,16 @@ def _convert(spec: str, source: Path, out: Path | None) -> None:
     from invocant.models import gguf
 
     def progress(done: int, total: int) -> None:
-        if done == 1 or sys.stderr.isatty():
-            _say(
-                f"\rConverting {spec}, once: {done}/{total} tensors", "\n" * (done == total or not sys.stderr.isatty())
-            )
+        text = f"\rConverting {spec}, once: {done}/{total} tensors"
+        if sys.stderr.isatty():
+            _say(text, end="\n" if done == total else "")
+        elif done == 1:
+            _say(text)
 
     try:
-        gguf.convert(source, out / "model.gguf", progress) if out else gguf.check(source)
+        if out:
+            gguf.convert(source, out / "model.gguf", progress)
+        else:
+            gguf.check(source)
     except (ValueError, KeyError, AttributeError, FileNotFoundError) as error:
         raise UsageError(f"Cannot convert {spec}: {error}. Name a GGUF build of this model instead.") from error

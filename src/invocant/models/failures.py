@@ -135,12 +135,15 @@ def explain(
     def mentions(words: str) -> bool:
         return bool(re.search(words, f"{kind} {message[:2000]}", re.IGNORECASE))
 
-    error, retry = ModelError, False
+    error = ModelError
+    retry = False
     extra = next((extra for extra, words in EXTRAS.items() if mentions(words)), None)
     if mentions(STRAY_CALL):
-        error, remedy = StrayCall, "The model should reply with code."
+        error = StrayCall
+        remedy = "The model should reply with code."
     elif code == 413 or (code not in (401, 403, 429) and mentions(OVERFLOW)):
-        error, remedy = ContextOverflow, "Shorten the prompt, or give the model's size as context_window=."
+        error = ContextOverflow
+        remedy = "Shorten the prompt, or give the model's size as context_window=."
     elif code == 402 or mentions(NO_CREDIT):
         remedy = "Add credit to the account or raise its spending limit."
     elif code == 403 and mentions("moderation|flagged"):
@@ -152,15 +155,18 @@ def explain(
     elif code in (404, 405, 501):
         remedy = "Check the model's name and the base URL, which usually ends in /v1."
     elif 300 <= code < 400:
-        message, remedy = f"redirect to {headers.get('location')}", "If you trust that address, use it as base_url=."
+        message = f"redirect to {headers.get('location')}"
+        remedy = "If you trust that address, use it as base_url=."
     elif code == 429 and mentions("request too large"):
         remedy = "This one request exceeds the account's rate limit. Lower context_window= or max_tokens=."
     elif code == 429 and mentions(DAILY_QUOTA):
         remedy = "The quota for the day is used up. Wait until it is renewed, raise it, or change model."
     elif code in (408, 409, 429) or code >= 500:
-        retry, remedy = True, "Try again later, or with fewer calls at once."
+        retry = True
+        remedy = "Try again later, or with fewer calls at once."
     elif extra:
-        error, remedy = ExtraRefused, "Check the parameters given to Model."
+        error = ExtraRefused
+        remedy = "Check the parameters given to Model."
     else:
         remedy = "Check the parameters given to Model."
     text = f"{who} answered {status or 'with an error'}: {printable(message, secrets).rstrip('.')}. {remedy}"

@@ -11,17 +11,26 @@ import threading
 import time
 
 
+def _exit_when_input_ends() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
 def main() -> None:
     import xllamacpp
 
     file, window, key = json.loads(sys.stdin.readline())
-    threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()
+    threading.Thread(target=_exit_when_input_ends).start()
     params = xllamacpp.CommonParams()
     params.model.path = file
-    params.n_ctx, params.n_parallel = window, 1
+    params.n_ctx = window
+    params.n_parallel = 1
     params.n_batch = 256  # a dropped request is noticed between batches
     params.cache_ram_mib = 0  # or old prompts pile up to 8 GB
-    params.hostnames, params.api_keys, params.ui, params.endpoint_slots = ["127.0.0.1"], [key], False, False
+    params.hostnames = ["127.0.0.1"]
+    params.api_keys = [key]
+    params.ui = False
+    params.endpoint_slots = False
     params.verbosity = 1  # errors only
     try:
         server = xllamacpp.Server(params)

@@ -88,7 +88,9 @@ class Model(Option):
             self._provider, self._model = providers.split(self.name)
         elif callable(getattr(name, "complete", None)):
             self.name = str(getattr(name, "name", type(name).__name__))
-            self._provider, self._model, self._backend = "", self.name, name
+            self._provider = ""
+            self._model = self.name
+            self._backend = name
         else:
             raise UsageError(f"Model takes a name or an object with complete(request), not {type(name).__name__}.")
         if address := [key for key in params if re.fullmatch(ADDRESS, key)]:
@@ -98,9 +100,7 @@ class Model(Option):
             headers |= _mapping(params, "extra_headers")
             params = _with_extra_body(params, self._provider)
         limits = {key: params[key] for key in providers.LIMIT_NAMES if params.get(key) is not None}
-        for key, size in {**limits, "context_window": context_window}.items():
-            if size is not None and (type(size) is not int or size < 1):
-                raise UsageError(f"{key} must be a positive whole number, not {size!r}.")
+        _check_sizes({**limits, "context_window": context_window})
         if timeout is not None and (not isinstance(timeout, int | float) or not 0 < timeout < 1e9):
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         if price is not None and not isinstance(price, Price):
@@ -109,8 +109,11 @@ class Model(Option):
             raise UsageError(f"Model does not take {taken[0]}=: Invocant decides that for each request.")
         self.params = params
         self.output_limit: int | None = min(limits.values(), default=None)
-        self._base_url, self._api_key, self._headers = base_url, api_key, headers
-        self._window, self._price = context_window or (OLLAMA_WINDOW if self._provider == "ollama" else None), price
+        self._base_url = base_url
+        self._api_key = api_key
+        self._headers = headers
+        self._window = context_window or (OLLAMA_WINDOW if self._provider == "ollama" else None)
+        self._price = price
         self._timeout_is_given = timeout is not None
         self._timeout = timeout or max(600, self.seconds_to_write(self.output_limit or self._thinking))
 
@@ -182,6 +185,12 @@ class Model(Option):
             return prices.FREE
         url = providers.address(self._provider, self._base_url)
         return prices.listed(seller, self._model, url, self.params, prompt_tokens, when)
+
+
+def _check_sizes(sizes: dict[str, Any]) -> None:
+    for key, size in sizes.items():
+        if size is not None and (type(size) is not int or size < 1):
+            raise UsageError(f"{key} must be a positive whole number, not {size!r}.")
 
 
 def _mapping(params: dict[str, Any], name: str) -> dict[str, Any]:

@@ -57,7 +57,8 @@ def connect(
     """The back end for a model's name. Its module is imported only now."""
     provider, model = split(name)
     wire, home, prefix, seller = PROVIDERS[provider]
-    url, key_name = address(provider, base_url), f"{prefix}_API_KEY"
+    url = address(provider, base_url)
+    key_name = f"{prefix}_API_KEY"
     if provider == "openai" and url != home:
         wire = "Chat"
     build: Callable[..., Any] = getattr(import_module(f"invocant.models.{wire.lower()}"), wire)

@@ -13,7 +13,8 @@ class Responses(Wire):
     path = "/responses"
 
     def complete(self, request: Request) -> Reply:
-        reply, limit = super().complete(request), parameters(request, "limit").get("limit")
+        reply = super().complete(request)
+        limit = parameters(request, "limit").get("limit")
         if limit and reply.usage and reply.usage.output_tokens >= limit:
             reply.truncated = True  # llama.cpp calls such a reply complete
         return reply
@@ -52,7 +53,8 @@ class Responses(Wire):
         for part in (part for item in output if item["type"] == "message" for part in item["content"]):
             if part["type"] == "refusal":
                 raise self.refusal(part["refusal"])
-        text, truncated = _text(output), answer.get("status", "completed") != "completed"
+        text = _text(output)
+        truncated = answer.get("status", "completed") != "completed"
         spent = count(
             usage.get("input_tokens") or 0, usage.get("output_tokens") or 0, usage.get("input_tokens_details")
         )

@@ -65,7 +65,8 @@ class _Gate:
             now = time.monotonic()
             self.paused_until = max(self.paused_until, now + wait)
             if began > self.narrowed:  # one burst of refusals counts once
-                self.narrowed, self.width = now, max(1, min(self.width, len(self.active)) / 2)
+                self.narrowed = now
+                self.width = max(1, min(self.width, len(self.active)) / 2)
 
     def _admit(self) -> None:
         while self.waiting and len(self.active) + 1 <= self.width:
@@ -99,7 +100,8 @@ def with_retries(request: Request, attempt: Callable[[Request], Reply]) -> Reply
     """Call `attempt` until it succeeds, fails for good or has been tried long enough."""
     endpoint = request.model.endpoint
     gate = _gates.get(endpoint) or _gates.setdefault(endpoint, _Gate())
-    began, failures = time.monotonic(), 0
+    began = time.monotonic()
+    failures = 0
     while True:
         try:
             return gate.run(request, attempt)

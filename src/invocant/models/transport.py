@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import urllib3
@@ -39,9 +39,19 @@ SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 5),
 ]
 
+
+class _Flight(NamedTuple):
+    """The request that this thread is sending. urllib3 has no way to pass it to a connection."""
+
+    stop: Stop
+    cleanup: ExitStack
+    url: str
+
+
 # A wider fan-out queues here, so that the rest of the program can still open files.
-_sockets = threading.Semaphore(max(1, resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63 * 3 // 4))
-_flight: ContextVar[tuple[Stop, ExitStack, str]] = ContextVar("invocant.flight")
+_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63  # no limit can read as -1
+_sockets = threading.Semaphore(max(1, _open_files * 3 // 4))
+_flight: ContextVar[_Flight] = ContextVar("invocant.flight")
 reached: set[str] = set()
 """URLs whose server has accepted a connection."""
 
@@ -72,7 +82,7 @@ class _Connection(HTTPConnection):
         if is_loopback(self.host) and not isinstance(self, HTTPSConnection):  # no look-up or handshake to wait for
             super().connect()
         else:
-            abandonable(super().connect, _flight.get()[0])
+            abandonable(super().connect, _flight.get().stop)
 
     def request(self, *args: Any, **kwargs: Any) -> None:
         stop, cleanup, url = _flight.get()
@@ -107,11 +117,13 @@ class _Idle(queue.LifoQueue[Any]):
 
 
 class _Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls, QueueCls = _Connection, _Idle
+    ConnectionCls = _Connection
+    QueueCls = _Idle
 
 
 class _SecurePool(urllib3.HTTPSConnectionPool):
-    ConnectionCls, QueueCls = _SecureConnection, _Idle
+    ConnectionCls = _SecureConnection
+    QueueCls = _Idle
 
 
 def _trust() -> ssl.SSLContext:
@@ -195,7 +207,7 @@ def post(
         while not _sockets.acquire(timeout=0.1):
             stop.check()
         cleanup.callback(_sockets.release)
-        token = _flight.set((stop, cleanup, url))
+        token = _flight.set(_Flight(stop, cleanup, url))
         try:
             limits = urllib3.Timeout(connect=CONNECT_SECONDS, read=timeout)
             response = _poster(url, proxy)(body=body, headers=headers, timeout=limits)

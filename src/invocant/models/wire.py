@@ -27,6 +27,21 @@ MAX_STREAM_BYTES = 128 << 20  # each token comes in some 300 bytes of wrapping
 EMPTY = "(empty)"  # several providers reject a message with no text
 
 
+class _Patience:
+    """Time without progress. Keep-alive bytes are none, so the reader says when it has seen some."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+        self.renew()
+
+    def renew(self) -> None:
+        self._since = time.monotonic()
+
+    def check(self) -> None:
+        if self._seconds and time.monotonic() - self._since > self._seconds:
+            raise TimeoutError
+
+
 class Wire(ABC):
     """A back end over HTTP. `timeout` is seconds without progress, or None to wait for ever."""
 
@@ -49,7 +64,9 @@ class Wire(ABC):
             base = urllib3.util.parse_url(base_url.strip())
         if base.scheme not in ("http", "https") or not base.host or base.auth:
             raise UsageError(f"{provider}: the base URL must look like https://host/v1, with no password in it.")
-        self.model, self.timeout, self.key_name = model, timeout, key_name
+        self.model = model
+        self.timeout = timeout
+        self.key_name = key_name
         self._url = base._replace(path=(base.path or "").rstrip("/") + self.path)
         self._proxy = transport.proxy_for(base)
         self._who = f"{provider} at {self._url._replace(query=None).url}"
@@ -123,7 +140,7 @@ class Wire(ABC):
                 kind = response.headers.get("content-type", "")
                 if response.status == 200 and "event-stream" in kind:
                     return self.read((yield from self.gather(self._events(response, timeout))))
-                chunks = self._chunks(response, MAX_REPLY_BYTES, timeout, [time.monotonic()])
+                chunks = self._chunks(response, MAX_REPLY_BYTES, _Patience(timeout))
                 text = b"".join(chunks).decode(errors="replace")
             if response.status >= 300:
                 with suppress(ValueError):
@@ -159,32 +176,30 @@ class Wire(ABC):
     def _reached(self) -> bool:
         return self._url.url in transport.reached
 
-    def _chunks(
-        self, response: urllib3.BaseHTTPResponse, room: int, timeout: float | None, progress: list[float]
-    ) -> Iterator[bytes]:
-        """The body as it comes. Keep-alive bytes are not progress: the reader notes when it last saw some."""
+    def _chunks(self, response: urllib3.BaseHTTPResponse, room: int, patience: _Patience) -> Iterator[bytes]:
+        """The body as it comes."""
         while chunk := response.read1(1 << 16):
             room -= len(chunk)
             if room < 0:
                 raise ModelError(f"{self._who} sent a reply too large to be real. Set max_tokens=.")
-            if timeout and time.monotonic() - progress[0] > timeout:
-                raise TimeoutError
+            patience.check()
             yield chunk
 
     def _events(self, response: urllib3.BaseHTTPResponse, timeout: float | None) -> Iterator[Json]:
         """Server-sent events. Leaving at the last one closes the connection, as llama.cpp does without notice."""
-        progress = [time.monotonic()]
+        patience = _Patience(timeout)
         data: list[bytes] = []
-        for line in lines(self._chunks(response, MAX_STREAM_BYTES, timeout, progress)):
+        for line in lines(self._chunks(response, MAX_STREAM_BYTES, patience)):
             if line.startswith(b"data:"):
                 data.append(line[5:])
             elif not line:
-                text, data = b"\n".join(data).strip().decode(errors="replace"), []
+                text = b"\n".join(data).strip().decode(errors="replace")
+                data.clear()
                 if text == "[DONE]":
                     return
                 if text and (event := self._checked(json.loads(text))).get("type") != "ping":
                     yield event
-                    progress[0] = time.monotonic()
+                    patience.renew()
 
     def _checked(self, answer: Json) -> Json:
         if answer.get("error") or answer.get("type") == "error":
@@ -276,7 +291,10 @@ def parameters(request: Request, limit_name: str, needs_limit: bool = False) -> 
 
 def count(prompt: int, output: int, details: Json | None) -> Usage | None:
     """Usage from a prompt count that includes the cache's. A server that says 0 did not count."""
-    cached, written = (max(0, int((details or {}).get(name) or 0)) for name in ("cached_tokens", "cache_write_tokens"))
+    details = details or {}
+    cached = max(0, int(details.get("cached_tokens") or 0))
+    written = max(0, int(details.get("cache_write_tokens") or 0))
     if prompt <= 0:
         return None
-    return Usage(1, max(0, int(prompt) - cached - written), cached, written, max(0, int(output)))
+    fresh = max(0, int(prompt) - cached - written)
+    return Usage(1, fresh, cached, written, output_tokens=max(0, int(output)))
