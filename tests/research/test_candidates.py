@@ -2,15 +2,17 @@ import os
 import random
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from invocant import Budget
+from invocant import Budget, Price
 from invocant.errors import InvocantError, UsageError
 from invocant.research import Command
 from invocant.research.edits import patch
 from invocant.research.fileset import FileSet
+from invocant.testing import Scripted
 
 BLOCKS = "top = 1\n# EVOLVE-BLOCK-START\nx = 1\n# EVOLVE-BLOCK-END\nend = 1\n"
 
@@ -152,6 +154,36 @@ def test_what_a_command_says_it_spent_counts_against_the_budget(lab, usage):
     script = f"""echo $$ > value.txt; echo '{{"usage": {{{usage}input_tokens": 4000, "output_tokens": 5}}}}'"""
     used = lab.go(worker=agent(lab, script), budget=Budget(tokens=15_000)).usage["worker"]
     assert (used.calls, used.input_tokens, used.cached_tokens, used.output_tokens) == (2, 12_000, 8_000, 10)
+
+
+@pytest.mark.parametrize("where", ["own", "around", "executor"])
+def test_commands_side_by_side_do_not_pass_a_cap_on_calls(lab, where):
+    worker = agent(lab, "sleep 0.2; echo $$ > value.txt")
+    lab.counting(*"abcdef")
+    with Budget(calls=4) as cap, ThreadPoolExecutor(6) as pool:
+        options = {"own": {}, "around": {"budget": Budget(calls=100)}, "executor": {"executor": pool}}[where]
+        result = lab.go(worker=worker, workers=6, **options)
+    assert (cap.spent.calls, result.usage["worker"].calls, len(result.trials)) == (4, 3, 3)
+    assert "budget ended" in result.stopped
+
+
+@pytest.mark.parametrize("cap", [{"tokens": 250_000}, {"usd": 2.5}])
+def test_no_command_starts_while_those_in_flight_could_use_up_a_cap(lab, cap):
+    receipt = '{"usage": {"input_tokens": 100000}, "total_cost_usd": 1}'
+    worker = agent(lab, f"sleep 0.2; echo $$ > value.txt; echo '{receipt}'")
+    lab.advisor = Scripted([lab.assign(*"abcdef")], price=Price(1, 1))
+    in_flight = []
+    result = lab.go(worker=worker, workers=6, budget=Budget(**cap), watch=lambda s: in_flight.append(len(s.holds)))
+    assert (result.usage["worker"].calls, max(in_flight)) == (3, 1)
+
+
+def test_commands_run_side_by_side_once_their_cost_is_known_to_fit(lab):
+    worker = agent(lab, """echo $$ > value.txt; sleep 1; echo '{"usage": {"input_tokens": 10000}}'""")
+    lab.counting(*"abc")
+    in_flight = []
+    budget = Budget(tokens=10**6)
+    lab.go(worker=worker, epochs=1, trials=2, budget=budget, watch=lambda s: in_flight.append(len(s.holds)))
+    assert max(in_flight) > 1
 
 
 def test_a_command_that_always_crashes_stops_the_run_with_the_cause(lab):

@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
@@ -29,6 +30,25 @@ def test_resume_after_kill_9_loses_no_trial_and_keeps_the_spend(lab):
     assert (run.returncode, len(saved.trials), len(saved.candidates)) == (0, 30, 31)
     assert len(server.requests) <= saved.spent.calls <= len(server.requests) + 2 * 4  # some were about to be sent
     assert saved.best.score == max(trial.score for trial in saved.trials)
+
+
+def test_a_run_killed_again_and_again_with_requests_in_flight_never_sends_more_than_its_cap(lab):
+    cap, answering = 8, threading.Event()
+    with serve(lambda: answering.wait(120)) as server:
+        try:
+            for sent in (3, 5, 7):  # the Advisor's request, and then two more each time
+                run = coordinator(lab.task, lab.out, server, "--calls", str(cap))
+                try:
+                    until(lambda: len(server.requests) >= sent)  # noqa: B023
+                finally:
+                    run.kill()
+                    run.wait()
+                assert len(read(lab.out).holds) == 2
+        finally:
+            answering.set()
+        for _ in range(2):
+            coordinator(lab.task, lab.out, server, "--calls", str(cap)).wait()
+            assert len(server.requests) == read(lab.out).spent.calls == cap
 
 
 def test_trials_run_in_other_processes(lab):

@@ -168,7 +168,7 @@ def test_luck_that_a_candidate_brings_is_not_a_gain(lab, monkeypatch):
 def test_a_gain_that_fails_the_held_out_check_is_not_delivered(lab):
     lab.configure("""read v < "$PROGRAM/value.txt"; echo "{\\"score\\": ${HOLDOUT:+-}$v}" """, holdout=True)
     result = lab.run(12)
-    assert result.best is result.seed and result.state.check["holdout"] == [-10, -12]
+    assert result.best is result.seed and result.state.check.holdout == (-10, -12)
     assert "+12" in (lab.out / "unconfirmed.patch").read_text()
     assert (lab.out / "best/value.txt").read_text() == "10\n"
 

@@ -126,7 +126,7 @@ def test_a_seed_that_stops_early_is_beaten_by_reaching_the_next_stage(evolve, no
     evolve.put({"evaluator.py": TWO_SCALES.replace("NOISE", noise), "initial_program.py": PROGRAM.replace("1", "0.3")})
     result = evolve.run(guess(0.4), guess(2), guess(0.45))
     assert [trial.outcome for trial in result.trials] == ["improved", "improved", "not_improved"]
-    assert result.best is result.trials[1] and result.state.check["confirmed"]
+    assert result.best is result.trials[1] and result.state.check.confirmed
     assert "another scale" in (evolve.out / "report.md").read_text()
 
 

@@ -2,22 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from invocant import Hook, Limits, Reject, Sandbox, invoke
 from invocant.hooks.base import Call, Cell, Outcome
 from invocant.options import Option
+from invocant.research.events import Assignment
 from invocant.research.prompts import clip, line
 
 TURNS = 8
-
-
-class Assignment(msgspec.Struct):
-    worker: int
-    direction: str
-    proposal: str
 
 
 class _Checked(Hook):
@@ -45,8 +39,6 @@ class _Checked(Hook):
         return outcome
 
 
-def advise(prompt: str, program: Path, workers: int, *options: Option) -> list[dict[str, Any]]:
+def advise(prompt: str, program: Path, workers: int, *options: Option) -> list[Assignment]:
     given = invoke(*options, Sandbox(), Limits(turns=TURNS), _Checked(workers), task=prompt, program=program)
-    return [
-        {"worker": a.worker, "direction": line(a.direction, 80), "proposal": clip(a.proposal, 4_000)} for a in given
-    ]
+    return [Assignment(each.worker, line(each.direction, 80), clip(each.proposal, 4_000)) for each in given]

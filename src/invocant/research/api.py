@@ -15,13 +15,16 @@ from invocant.models.model import default_model
 from invocant.options import entered
 from invocant.research import report
 from invocant.research.edits import patch
+from invocant.research.events import Started, Stopped
 from invocant.research.ledger import Ledger
 from invocant.research.search import Search
+from invocant.research.spending import Spending
 from invocant.research.state import JOURNAL, STORE, State, Trial
 from invocant.research.task import Task, keep_private, load
 from invocant.research.worker import Command
 
-EPOCHS, MAX_WORKERS = 10, 256
+EPOCHS = 10
+MAX_WORKERS = 256
 
 
 @dataclass(frozen=True)
@@ -53,16 +56,16 @@ def research(
 
     `watch` is called after each change to the state.
     """
-    for name, count, least in ("workers", workers, 1), ("trials", trials, 1), ("epochs", epochs or 0, 0):
-        if type(count) is not int or count < least or workers > MAX_WORKERS:
-            most = f" and at most {MAX_WORKERS}" if name == "workers" else ""
-            raise UsageError(f"{name} must be a whole number, at least {least}{most}, not {count!r}.")
+    _check_count("workers", workers, least=1, most=MAX_WORKERS)
+    _check_count("trials", trials, least=1)
+    _check_count("epochs", epochs or 0, least=0)
     if not (isinstance(advisor, Model | None) and isinstance(worker, Model | Command | None)):
         raise UsageError('advisor takes a Model, such as Model("provider/model"), and worker a Model or a Command.')
     around = entered.get()[::-1]
     advisor = advisor or next((m for m in (*around, worker) if isinstance(m, Model)), None) or default_model()
     worker = worker or next((m for m in around if isinstance(m, Model)), advisor)
-    budget = budget or next((option for option in around if isinstance(option, Budget)), Budget())
+    budgets = [option for option in around if isinstance(option, Budget)]
+    budget = budget or next(iter(budgets), Budget())
     if epochs is None and not (budget.capped and isinstance(worker, Model)):
         epochs = EPOCHS
     path = Path(dir).expanduser()
@@ -71,19 +74,22 @@ def research(
     task = load(path, None if config is None else Path(config), folder)
     if isinstance(worker, Command):
         keep_private(worker.grants.read, task.source, folder)
-    store, stop = _open(folder), Stop()
+    store = _open(folder)
+    stop = Stop()
     with store.writer(JOURNAL, JOURNAL) as writer, stop.follow(*(s for s in around if isinstance(s, Stop))):
-        ledger = Ledger(store, writer, budget, watch)
-        if changed := ledger.state.task.get("hashes", task.hashes).items() ^ task.hashes.items():
+        ledger = Ledger(store, writer, watch)
+        state = ledger.state
+        if state.task and (changed := state.task.hashes.items() ^ task.hashes.items()):
             what = min(changed)[0]
             raise UsageError(f"Since the run in {folder} began, {what} has changed. Undo that, or use a new folder.")
-        search, state = Search(task, ledger, advisor, worker, workers, trials, executor, stop), ledger.state
+        spending = Spending(ledger, budget, budgets)
+        search = Search(task, ledger, spending, advisor, worker, workers, trials, executor, stop)
         writer.update(status="running", title=task.name, error=None)
         status, reason = "finished", f"All {epochs} epochs have run."
         try:
             if not state.task:
                 search.begin()
-            ledger.write("start", advisor=advisor.name, worker=worker.name, workers=workers)
+            ledger.write(Started(advisor.name, worker.name, workers))
             try:
                 search.run(epochs)
             except BudgetExceeded as error:
@@ -99,9 +105,15 @@ def research(
         finally:
             writer.update(status=status, error=None if status == "finished" else reason)
             if state.task:
-                ledger.write("end", reason=reason)
+                ledger.write(Stopped(reason))
                 _deliver(task, ledger, folder)
     return Result(state.result, state.records[0], state.trials, state.usage, reason, folder, state)
+
+
+def _check_count(name: str, count: object, least: int, most: int | None = None) -> None:
+    if type(count) is not int or count < least or (most and count > most):
+        limit = f" and at most {most}" if most else ""
+        raise UsageError(f"{name} must be a whole number, at least {least}{limit}, not {count!r}.")
 
 
 def _open(folder: Path) -> Store:
@@ -115,7 +127,8 @@ def _open(folder: Path) -> Store:
 
 
 def _deliver(task: Task, ledger: Ledger, folder: Path) -> None:
-    state, changes = ledger.state, ledger.files(ledger.state.result)
+    state = ledger.state
+    changes = ledger.files(state.result)
     shutil.rmtree(folder / "best", ignore_errors=True)
     task.seed.write(folder / "best", changes)
     (folder / "best.patch").write_bytes(patch(task.seed, {}, changes))

@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import yaml
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from invocant.errors import UsageError
 from invocant.research.fileset import FileSet, hashes
-from invocant.research.task import Evaluator, Seconds, Task, TaskFile, TaskLimits
+from invocant.research.taskfile import Evaluator, Seconds, TaskFile, TaskLimits
 from invocant.sandbox.confine import semaphores
 
 DRIVER = "_invocant_driver.py"
@@ -42,7 +42,14 @@ class _Config(Struct):
     database: _Database | None = None
 
 
-def load(folder: Path, file: Path | None, out: Path) -> Task:
+class Found(NamedTuple):
+    settings: TaskFile
+    seed: FileSet
+    evaluator: FileSet
+    hashes: dict[str, str]  # of all that a score depends on
+
+
+def load(folder: Path, file: Path | None, out: Path) -> Found:
     file = file or next((path for name in ("config.yaml", "config.yml") if (path := folder / name).exists()), None)
     try:
         config = msgspec.convert(
@@ -60,7 +67,8 @@ def load(folder: Path, file: Path | None, out: Path) -> Task:
     for name, data in hidden.files.items():
         if name.endswith((".yaml", ".yml")):  # a candidate runs inside the evaluator, and can read its folder
             hidden.files[name] = re.sub(API_KEY, rb"\1null", data)
-    how, source = config.evaluator or _Evaluator(), hidden.files["evaluator.py"]
+    how = config.evaluator or _Evaluator()
+    source = hidden.files["evaluator.py"]
     options = msgspec.structs.asdict(how) | {"features": (config.database or _Database()).feature_dimensions}
     del options["timeout"]
     command = shlex.join(["python", DRIVER, programs[0], msgspec.json.encode(options).decode()])
@@ -72,6 +80,4 @@ def load(folder: Path, file: Path | None, out: Path) -> Task:
     goal = ((config.prompt and config.prompt.system_message) or "").strip()[:50_000] or GOAL
     limits = TaskLimits(timeout=how.timeout * max(stages, 1))  # OpenEvolve allows that long for each stage
     settings = TaskFile(goal, "maximize", Evaluator(command), editable=programs[0], limits=limits)
-    return Task(
-        folder.resolve().name, settings, FileSet({programs[0]: hidden.files[programs[0]]}), hidden, whole, folder
-    )
+    return Found(settings, FileSet({programs[0]: hidden.files[programs[0]]}), hidden, whole)

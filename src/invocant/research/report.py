@@ -16,7 +16,8 @@ COLOURS = ("#0072b2", "#d55e00")
 
 
 def headline(state: State) -> str:
-    seed, best = state.records[0], state.result
+    seed = state.records[0]
+    best = state.result
     if best is seed:
         return f"No confirmed gain over the seed's {figure(seed.score)} in {len(state.trials):,} trials."
     return f"Best score {figure(best.score)}, from the seed's {figure(seed.score)}, in {len(state.trials):,} trials."
@@ -26,9 +27,9 @@ def ending(state: State) -> list[str]:
     lines = [headline(state), state.stopped]
     if state.result.stages_left < state.records[0].stages_left:
         lines.append("The seed stopped at an earlier stage of the cascade, so its score may be on another scale.")
-    if state.check.get("number") == state.best.number:
-        verdict = "passed" if state.check["confirmed"] else "failed, so its change is only in unconfirmed.patch"
-        lines.append(f"The final check of candidate {state.best.number} {verdict}. {state.check['text']}")
+    if check := state.final_check:
+        verdict = "passed" if check.confirmed else "failed, so its change is only in unconfirmed.patch"
+        lines.append(f"The final check of candidate {state.best.number} {verdict}. {check.text}")
     elif state.best.number:
         lines.append("The best candidate has not had its final check.")
     return lines
@@ -45,7 +46,8 @@ def table(state: State) -> Group:
 
 
 def markdown(state: State) -> str:
-    parts = [f"# {_plain(state.task['name'])}", *map(_plain, ending(state)), "![Best score against tokens](curve.svg)"]
+    assert state.task
+    parts = [f"# {_plain(state.task.name)}", *map(_plain, ending(state)), "![Best score against tokens](curve.svg)"]
     parts += _section(
         "Records",
         ["Candidate", "Epoch", "Tokens", "Score", "Direction", "Report"],
@@ -80,7 +82,9 @@ def _section(title: str, head: list[str], rows: Iterable[Iterable[object]]) -> l
 def plot(curves: dict[str, list[tuple[int, float]]]) -> str:
     """Best score against tokens, as SVG."""
     tokens, scores = zip(*(point for curve in curves.values() for point in curve), strict=True)
-    most, low, span = max(tokens) or 1, min(scores), max(scores) - min(scores) or 1
+    most = max(tokens) or 1
+    low = min(scores)
+    span = max(scores) - low or 1
     parts = ['<rect width="720" height="400" fill="white"/><text x="380" y="390" text-anchor="middle">tokens</text>']
     for tick in range(5):
         x, y = 90 + 145 * tick, 340 - 75 * tick

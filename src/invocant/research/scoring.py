@@ -33,10 +33,12 @@ class _Failed(Exception):
 
 def score(task: Task, changes: Changes, holdout: bool = False, *, stop: Stop) -> Score:
     """With `run` set, no sandbox holds both the candidate and the evaluator."""
-    steps, limits = task.settings.evaluator, task.settings.limits
+    steps = task.settings.evaluator
+    limits = task.settings.limits
 
     def step(name: str, cwd: Path, stdin: bytes = b"", env: dict[str, str] = {}, **grants: Any) -> command.Completed:  # noqa: B006
-        argv, variables = ["/bin/sh", "-c", getattr(steps, name)], limits.env | env
+        argv = ["/bin/sh", "-c", getattr(steps, name)]
+        variables = limits.env | env
         done = command.run(argv, task.sandbox(**grants), cwd=cwd, env=variables, stdin=stdin, stop=stop)
         said = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace").replace(f"{home}/", "")
         if done.timed_out or done.returncode:
@@ -47,7 +49,8 @@ def score(task: Task, changes: Changes, holdout: bool = False, *, stop: Stop) ->
         return done
 
     with workspace() as home:
-        program, hidden = task.seed.write(home / "program", changes), task.evaluator.write(home / "evaluator", {})
+        program = task.seed.write(home / "program", changes)
+        hidden = task.evaluator.write(home / "evaluator", {})
         env = {"HOLDOUT": "1"} if holdout else {}
         try:
             if steps.build:
@@ -78,13 +81,15 @@ def _parse(done: command.Completed) -> Score:
     if (result := last_object(done.stdout)) is None:
         tail = (done.stdout + done.stderr)[-500:].decode(errors="replace")
         raise _Failed(f'The evaluator\'s output does not end with JSON such as {{"score": 1.5}}. It ends: {tail!r}')
-    value, error, left = result.pop("score", None), result.pop("error", None), result.pop("_stages_left", 0)
+    value = result.pop("score", None)
+    error = result.pop("error", None)
+    left = result.pop("_stages_left", 0)
     notes = "\n".join(f"{name}: {note}" for name, note in result.items() if note not in ("", [], {}, None))
     if error:
         raise _Failed(f"{error}\n{notes}" if isinstance(error, str) else f'It printed "error": {error}\n{notes}')
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
         raise _Failed(f"The score is {value!r:.40}, which is not a finite number.\n{notes}")
-    return Score(float(value), clip(notes, MAX_DIAGNOSTICS), left if left in (1, 2) else 0)
+    return Score(float(value), clip(notes, MAX_DIAGNOSTICS), int(left) if left in (1, 2) else 0)
 
 
 def compare(
@@ -94,7 +99,8 @@ def compare(
 
     The search makes many comparisons and needs a strict bar. The `final` one is made once.
     """
-    values, gains = defaultdict(list), []
+    values = defaultdict(list)  # by stages left
+    gains = []
     for pairs in range(1, max(LOOKS) + 1):
         order = -1 if pairs % 2 else 1
         ours, theirs = [score(task, each, stop=stop) for each in (changes, rival)[::order]][::order]
@@ -106,8 +112,10 @@ def compare(
         gains.append(further or (difference if task.maximize else -difference))
         if pairs in LOOKS:
             hopeless, strict, lenient = LOOKS[pairs]
-            gain, error = statistics.fmean(gains), statistics.stdev(gains) / math.sqrt(pairs)
+            gain = statistics.fmean(gains)
+            error = statistics.stdev(gains) / math.sqrt(pairs)
             if (wins := gain > error * (lenient if final else strict)) or gain <= error * hopeless or not error:
                 break
     note = f"The mean of {pairs} fresh runs, which {'confirm' if wins else 'do not confirm'} a gain."
-    return wins, Score(statistics.mean(values[left := max(values)]), f"{note}\n{ours.diagnostics}".strip(), left)
+    left = max(values)
+    return wins, Score(statistics.mean(values[left]), f"{note}\n{ours.diagnostics}".strip(), left)

@@ -13,14 +13,15 @@ from typing import Any, TypeVar
 
 from invocant import Model, Stop
 from invocant.errors import BudgetExceeded, CallFailed, InvocantError, ModelError, UsageError
-from invocant.models.base import Usage
 from invocant.research import prompts, remote, scoring
 from invocant.research.advisor import advise
 from invocant.research.edits import patch
+from invocant.research.events import Assigned, Began, Checked, Crashed, HeldOut, Judged, Seed, Worked
 from invocant.research.fileset import Changes, digest, workspace
 from invocant.research.ledger import Ledger
 from invocant.research.prompts import figure
 from invocant.research.scoring import Score
+from invocant.research.spending import Spending
 from invocant.research.state import Lane, Trial
 from invocant.research.task import Task
 from invocant.research.worker import Command, Work, work
@@ -35,6 +36,7 @@ MAX_DIFF = 50_000
 class Search:
     task: Task
     ledger: Ledger
+    spending: Spending
     advisor: Model
     worker: Model | Command
     workers: int
@@ -58,15 +60,9 @@ class Search:
             scores.append((score.stages_left, score.value))
         left = max(scores)[0]
         noisy = bool(self.task.settings.evaluator.timing) or len(set(scores)) > 1
-        seed = {
-            "digest": digest({}),
-            "score": statistics.mean(value for stages, value in scores if stages == left),
-            "stages_left": left,
-            "diagnostics": score.diagnostics,
-            "noisy": noisy,
-        }
-        about = {"name": self.task.name, "goal": self.task.settings.goal, "maximize": self.task.maximize}
-        self.ledger.write("begin", **about, hashes=self.task.hashes, seed=seed)
+        mean = statistics.mean(value for stages, value in scores if stages == left)
+        seed = Seed(digest({}), mean, left, score.diagnostics, noisy)
+        self.ledger.write(Began(self.task.name, self.task.settings.goal, self.task.maximize, seed, self.task.hashes))
 
     def run(self, epochs: int | None) -> None:
         while True:
@@ -77,13 +73,13 @@ class Search:
             self._persist("advisor", self._advise)
 
     def _advise(self) -> None:
-        self.ledger.left()
+        self.spending.check()
         changes = self.ledger.files(self.state.best)
         prompt = prompts.advisor(self.task, self.state, changes, self.workers, self.trials)
         with workspace() as home:
             program = self.task.seed.write(home / "program", changes)
-            given = advise(prompt, program, self.workers, self.advisor, self.stop, *self.ledger.hooks("advisor"))
-        self.ledger.write("epoch", prompt=prompt, assignments=given, trials=self.trials)
+            given = advise(prompt, program, self.workers, self.advisor, self.stop, *self.spending.hooks("advisor"))
+        self.ledger.write(Assigned(prompt, given, self.trials))
 
     def _side_by_side(self, lanes: list[int]) -> None:
         with ThreadPoolExecutor(self.workers, "invocant-lane") as pool:
@@ -116,7 +112,7 @@ class Search:
             except BudgetExceeded:
                 raise
             except (CallFailed, remote.Lost) as error:
-                self.ledger.write("crash", role=role, text=str(error))
+                self.ledger.write(Crashed(role, str(error)))
                 if crashes > len(WAITS):
                     raise InvocantError(f"The {role.title()} failed {crashes} times in a row. {error}") from None
                 self.stop.sleep(WAITS[crashes - 1])
@@ -133,59 +129,70 @@ class Search:
             raise done.error
         changes = start if done.outcome else done.changes
         diff = prompts.clip(patch(self.task.seed, start, changes).decode(errors="replace"), MAX_DIFF)
-        said = {name: getattr(done, name) for name in ("report", "transcript", "outcome", "note")}
-        self.ledger.write("work", lane=number, digest=digest(changes), files=changes, diff=diff, **said)
+        worked = Worked(
+            lane=number,
+            digest=digest(changes),
+            diff=diff,
+            report=done.report,
+            files=changes,
+            transcript=done.transcript,
+            outcome=done.outcome,
+            note=done.note,
+        )
+        self.ledger.write(worked)
         if isinstance(done.error, ModelError):
             self._halt.set(done.error)
 
     def _dispatch(self, prompt: str, start: Changes) -> Work:
-        job, name = (self.task, self.worker, prompt, start), self.worker.name
-        if not self.executor:
-            self.ledger.left()
-            if isinstance(self.worker, Model):
-                return work(*job, *self.ledger.hooks("worker"), stop=self.stop)
-            key = self.ledger.set_aside("worker", name, Usage(calls=1))
-            done = work(*job, stop=self.stop)
-            self.ledger.settle(name, done.usage, key)
-            return done
-        share, usage = self._share, None
-        key, caps = self.ledger.hold(name, share)
-        try:
-            done = remote.submit(self.executor, remote.work_within, caps, *job, stop=self.stop)
-            usage = done.usage
-        finally:
-            self.ledger.settle(name, usage, key)
+        self.spending.check()
+        job = (self.task, self.worker, prompt, start)
+        if isinstance(self.worker, Model) and not self.executor:
+            return work(*job, *self.spending.hooks("worker"), stop=self.stop)
+        share = self._share
+        waiting = Stop()  # for room in the budget
+        if isinstance(self.worker, Command):
+            reservation = self.spending.command(self.worker.name, waiting)
+        else:
+            reservation = self.spending.remote_trial(self.worker.name, share, waiting)
+        with waiting.follow(self.stop, self._halt), reservation as grant:
+            if self.executor:
+                done = remote.submit(self.executor, remote.work_within, grant, *job, stop=self.stop)
+            else:
+                done = work(*job, stop=self.stop)
+            grant.cost = done.usage
         if isinstance(done.error, BudgetExceeded):  # the slice was too small
             self._share = max(self._share, min(2 * share, 1))
             if share == 1:
-                self._halt.set(BudgetExceeded(f"{self.ledger.budget!r} has too little left for another step."))
+                self._halt.set(BudgetExceeded(f"{self.spending.budget!r} has too little left for another step."))
         return done
 
     def _judge(self, lane: Lane, trial: Trial) -> None:
-        entry = self.ledger.work(trial)
+        worked = self.ledger.work(trial)
 
         def record(outcome: str, score: Score, **flags: bool) -> None:
-            diagnostics = f"{entry['note']}\n{score.diagnostics}".strip()
-            result = {"score": score.value, "diagnostics": diagnostics, "stages_left": score.stages_left}
-            self.ledger.write("trial", number=trial.number, outcome=outcome, **result, **flags)
+            diagnostics = f"{worked.note}\n{score.diagnostics}".strip()
+            self.ledger.write(Judged(trial.number, outcome, score.value, diagnostics, score.stages_left, **flags))
 
-        if entry["outcome"]:
-            return record(entry["outcome"], Score(None))
+        if worked.outcome:
+            return record(worked.outcome, Score(None))
         if (first := self.state.seen[trial.digest]) is not trial:
             why = "No file was changed." if first is lane.retained else "This program has been tried before."
             return record("duplicate", Score(first.score, why, first.stages_left))
 
-        score, noisy, repeated = self._measure(scoring.score, entry["files"]), self.state.records[0].noisy, False
+        score = self._measure(scoring.score, worked.files)
+        noisy = self.state.records[0].noisy
+        repeated = False
 
         def beats(rival: Trial) -> bool:
             nonlocal score, noisy, repeated
             if not self.state.better(score.value, rival.score, rival.stages_left - score.stages_left):
                 return False
             if not (noisy or repeated):  # a candidate can bring randomness of its own
-                noisy, repeated = self._measure(scoring.score, entry["files"]).value != score.value, True
+                noisy = self._measure(scoring.score, worked.files).value != score.value
+                repeated = True
             if not (noisy or rival.noisy):
                 return True
-            wins, score = self._measure(scoring.compare, entry["files"], self.ledger.files(rival), rival.score)
+            wins, score = self._measure(scoring.compare, worked.files, self.ledger.files(rival), rival.score)
             return bool(wins)
 
         improved = beats(lane.retained)
@@ -211,8 +218,9 @@ class Search:
 
     def check(self) -> None:
         """Score the best candidate afresh against the seed."""
-        seed, best, holdout = self.state.records[0], self.state.best, None
-        if best is seed or self.state.check.get("number") == best.number:
+        seed = self.state.records[0]
+        best = self.state.best
+        if best is seed or self.state.final_check:
             return
         changes = self.ledger.files(best)
         if best.noisy:
@@ -221,8 +229,12 @@ class Search:
             score = self._measure(scoring.score, changes)
             confirmed = self.state.better(score.value, seed.score, seed.stages_left - score.stages_left)
         text = f"Scored again: {figure(score.value)}. {'' if confirmed else score.diagnostics}".strip()
+        holdout = None
         if self.task.settings.evaluator.holdout:
-            holdout = [self._measure(scoring.score, each, True).value for each in ({}, changes)]
-            confirmed = confirmed and holdout[1] is not None and not self.state.better(holdout[0], holdout[1])
-            text += f" Held out: {figure(holdout[1])}, against the seed's {figure(holdout[0])}."
-        self.ledger.write("check", number=best.number, confirmed=confirmed, text=text, holdout=holdout)
+            holdout = HeldOut(
+                seed=self._measure(scoring.score, {}, True).value,
+                best=self._measure(scoring.score, changes, True).value,
+            )
+            confirmed = confirmed and holdout.best is not None and not self.state.better(holdout.seed, holdout.best)
+            text += f" Held out: {figure(holdout.best)}, against the seed's {figure(holdout.seed)}."
+        self.ledger.write(Checked(best.number, confirmed, text, holdout))

@@ -3,12 +3,29 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
+from msgspec.structs import asdict
+
+from invocant.hooks.account import NOTHING, Amount
 from invocant.journal.entry import Entry
 from invocant.models.base import Usage
+from invocant.research.events import (
+    Assigned,
+    Assignment,
+    Began,
+    Checked,
+    Held,
+    Judged,
+    Paid,
+    Started,
+    Stopped,
+    Worked,
+    outlined,
+)
 
-STORE, JOURNAL = "research.db", "research"  # the file in the output folder; the journal's id and kind
+STORE = "research.db"  # in the output folder
+JOURNAL = "research"  # its id and its kind
 OUTCOMES = ("improved", "not_improved", "failed", "rejected", "duplicate")
 
 
@@ -60,8 +77,13 @@ class Direction:
 class Epoch:
     number: int  # from 1
     prompt: str  # what the Advisor saw
-    assignments: list[dict[str, Any]]
+    assignments: list[Assignment]
     trials: list[Trial] = field(default_factory=list)
+
+
+class Payer(NamedTuple):
+    budget: str  # its token
+    model: str
 
 
 def same(direction: str) -> str:
@@ -70,7 +92,7 @@ def same(direction: str) -> str:
 
 class State:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.task: dict[str, Any] = {}  # the `begin` entry
+        self.task: Began | None = None  # until the seed is scored
         self.candidates: list[Trial] = []  # by number, scored or not
         self.trials: list[Trial] = []  # in the order that they were scored
         self.records: list[Trial] = []  # the seed, then each global best
@@ -79,9 +101,10 @@ class State:
         self.directions: dict[str, Direction] = {}  # the last tried comes last
         self.epochs: list[Epoch] = []
         self.usage = {"advisor": Usage(), "worker": Usage()}
-        self.bills: dict[tuple[str, str], Usage] = {}  # by budget and model
-        self.holds: dict[str, dict[str, Any]] = {}  # slices of the budget that remote trials have not accounted for
-        self.check: dict[str, Any] = {}  # the last `check` entry
+        self.bills: dict[Payer, Usage] = {}
+        self.holds: dict[str, Held] = {}  # those not yet paid, by key
+        self.dearest: dict[str, Amount] = {}  # the most that each Worker has reported at once, by its name
+        self.check: Checked | None = None  # the last
         self.stopped = ""
         for entry in entries:
             self.fold(entry)
@@ -91,10 +114,19 @@ class State:
         return self.records[-1]
 
     @property
+    def final_check(self) -> Checked | None:
+        """The check of the best candidate, if it has had one."""
+        return self.check if self.check and self.check.number == self.best.number else None
+
+    @property
     def result(self) -> Trial:
         """The best candidate, or the seed if that failed its final check."""
-        refuted = self.check.get("number") == self.best.number and not self.check["confirmed"]
-        return self.records[0] if refuted else self.best
+        check = self.final_check
+        return self.records[0] if check and not check.confirmed else self.best
+
+    @property
+    def maximize(self) -> bool:
+        return self.task.maximize if self.task else True
 
     @property
     def spent(self) -> Usage:
@@ -111,62 +143,95 @@ class State:
             return score is not None
         if further:
             return further > 0
-        return score > than if self.task["maximize"] else score < than
+        return score > than if self.maximize else score < than
 
     def fold(self, entry: Entry) -> None:
-        data = entry.data
-        match entry.kind:
-            case "begin":
-                self.task = data
-                seed = Trial(0, outcome="seed", **data["seed"])
-                self.candidates, self.records, self.seen = [seed], [seed], {seed.digest: seed}
-            case "start":
+        match event := outlined(entry):
+            case Began():
+                self._begin(event)
+            case Started():
                 self.stopped = ""
-            case "hold":
-                self.holds[data["key"]] = data
-            case "usage":
-                usage, payer = Usage(*data["usage"]), (data["budget"], data["model"])
-                self.usage[data["role"]] += usage
-                self.bills[payer] = self.bills.get(payer, Usage()) + usage
-                self.holds.pop(data["key"], None)
-            case "epoch":
-                self._assign(data)
-            case "work":
-                lane = self.lanes[data["lane"]]
-                place = (len(self.candidates), entry.seq, len(self.epochs), data["lane"], lane.direction)
-                lane.unscored = Trial(*place, lane.retained.number, data["digest"], data["diff"], data["report"])
-                self.candidates.append(lane.unscored)
-                self.seen.setdefault(data["digest"], lane.unscored)
-            case "trial":
-                self._settle(data)
-            case "check":
-                self.check = data
-            case "end":
-                self.stopped = data["reason"]
+            case Held():
+                self.holds[event.key] = event
+            case Paid():
+                self._pay(event)
+            case Assigned():
+                self._assign(event)
+            case Worked():
+                self._add_candidate(event, entry.seq)
+            case Judged():
+                self._judge(event)
+            case Checked():
+                self.check = event
+            case Stopped():
+                self.stopped = event.reason
 
-    def _assign(self, data: dict[str, Any]) -> None:
-        self.epochs.append(Epoch(len(self.epochs) + 1, data["prompt"], data["assignments"]))
-        for given in data["assignments"]:
-            lane = self.lanes.get(given["worker"])
-            if not lane or same(lane.direction) != same(given["direction"]):
-                lane = self.lanes[given["worker"]] = Lane(given["direction"], self.best)
-            lane.proposal, lane.left = given["proposal"], data["trials"]
+    def _begin(self, began: Began) -> None:
+        seed = Trial(0, outcome="seed", **asdict(began.seed))
+        self.task = began
+        self.candidates = [seed]
+        self.records = [seed]
+        self.seen = {seed.digest: seed}
 
-    def _settle(self, data: dict[str, Any]) -> None:
-        trial = self.candidates[data["number"]]
-        vars(trial).update(data, tokens=self.spent.tokens)
+    def _pay(self, paid: Paid) -> None:
+        usage = paid.usage.usage()
+        payer = Payer(paid.budget, paid.model)
+        self.usage[paid.role] += usage
+        self.bills[payer] = self.bills.get(payer, Usage()) + usage
+        self.holds.pop(paid.key, None)
+        if paid.role == "worker" and not paid.estimated:
+            self.dearest[paid.model] = Amount(*map(max, self.dearest.get(paid.model, NOTHING), Amount.of(usage)))
+
+    def _assign(self, assigned: Assigned) -> None:
+        self.epochs.append(Epoch(len(self.epochs) + 1, assigned.prompt, assigned.assignments))
+        for given in assigned.assignments:
+            lane = self.lanes.get(given.worker)
+            if not lane or same(lane.direction) != same(given.direction):
+                lane = self.lanes[given.worker] = Lane(given.direction, self.best)
+            lane.proposal = given.proposal
+            lane.left = assigned.trials
+
+    def _add_candidate(self, worked: Worked, seq: int) -> None:
+        lane = self.lanes[worked.lane]
+        trial = Trial(
+            number=len(self.candidates),
+            seq=seq,
+            epoch=len(self.epochs),
+            lane=worked.lane,
+            direction=lane.direction,
+            parent=lane.retained.number,
+            digest=worked.digest,
+            diff=worked.diff,
+            report=worked.report,
+        )
+        lane.unscored = trial
+        self.candidates.append(trial)
+        self.seen.setdefault(trial.digest, trial)
+
+    def _judge(self, judged: Judged) -> None:
+        trial = self.candidates[judged.number]
+        vars(trial).update(asdict(judged))
+        trial.tokens = self.spent.tokens
         self.trials.append(trial)
         self.epochs[-1].trials.append(trial)
         lane = self.lanes[trial.lane]
-        lane.last, lane.unscored, lane.left = trial, None, lane.left - 1
+        lane.last = trial
+        lane.unscored = None
+        lane.left -= 1
         if trial.kept:
-            lane.retained, lane.baseline = trial, True
+            lane.retained = trial
+            lane.baseline = True
         if trial.best:
             self.records.append(trial)
+        self._count_in_direction(trial)
+
+    def _count_in_direction(self, trial: Trial) -> None:
         direction = self.directions.pop(same(trial.direction), None) or Direction(trial.direction)
         self.directions[same(trial.direction)] = direction
         direction.outcomes[trial.outcome] += 1
-        direction.records, direction.epoch = direction.records + trial.best, trial.epoch
+        direction.records += trial.best
+        direction.epoch = trial.epoch
         further = direction.stages_left - trial.stages_left
         if trial.outcome != "duplicate" and self.better(trial.score, direction.score, further):
-            direction.score, direction.stages_left = trial.score, trial.stages_left
+            direction.score = trial.score
+            direction.stages_left = trial.stages_left

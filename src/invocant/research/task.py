@@ -6,50 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
 
 from invocant.errors import UsageError
 from invocant.research.edits import Broken, outside_blocks
 from invocant.research.fileset import FileSet, hashes, patterns
+from invocant.research.taskfile import TaskFile
 from invocant.sandbox.policy import Sandbox
-
-Text = Annotated[str, Meta(pattern=r"\S", max_length=50_000)]
-Seconds = Annotated[float, Meta(gt=0, le=1e7)]
-
-
-class Evaluator(Struct, forbid_unknown_fields=True):
-    command: Text
-    folder: Text = "evaluator"
-    inputs: Text | None = None
-    build: Text | None = None
-    run: Text | None = None
-    timing: bool | None = None
-    holdout: bool = False
-
-
-class TaskLimits(Struct, forbid_unknown_fields=True):
-    timeout: Seconds = 60
-    memory: str | int = "4GB"
-    turns: Annotated[int, Meta(ge=1)] = 20
-    read: list[Text] = []
-    env: dict[str, str] = {}
-
-
-class TaskFile(Struct, forbid_unknown_fields=True):
-    goal: Text
-    objective: str
-    evaluator: Evaluator
-    program: Text = "program"
-    editable: tuple[Text, ...] | Text = "*"
-    limits: TaskLimits = msgspec.field(default_factory=TaskLimits)
-
-    def __post_init__(self) -> None:
-        self.objective = self.objective.lower().replace("ise", "ize")
-        if self.objective not in ("maximize", "minimize"):
-            raise ValueError(f'`objective` is "maximize" or "minimize", not {self.objective!r}')
 
 
 @dataclass
@@ -87,7 +52,8 @@ def load(path: Path, config: Path | None, out: Path) -> Task:
     elif any(path.glob("initial_program.*")):
         from invocant.research import openevolve
 
-        task = openevolve.load(path, config, out)
+        found = openevolve.load(path, config, out)
+        task = Task(path.resolve().name, found.settings, found.seed, found.evaluator, found.hashes, path)
     else:
         wanted = "initial_program.* for that config" if config else "task.toml or initial_program.*"
         raise UsageError(f"There is no {wanted} in {path}. `invocant research init` writes a task to start from.")
@@ -108,7 +74,8 @@ def _from_toml(file: Path, out: Path) -> Task:
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         problem = re.sub(r"`str` matching regex \S+", "text that is not empty", str(error))
         raise UsageError(f"Cannot read {file}: {problem}") from None
-    steps, limits = settings.evaluator, settings.limits
+    steps = settings.evaluator
+    limits = settings.limits
     program, evaluator = ((file.parent / Path(n).expanduser()).resolve() for n in (settings.program, steps.folder))
     for key, folder in ("program", program), ("evaluator.folder", evaluator):
         if not folder.is_dir():

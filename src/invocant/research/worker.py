@@ -23,7 +23,8 @@ from invocant.research.task import Task
 from invocant.sandbox import command
 from invocant.sandbox.policy import Paths
 
-MAX_REPORT, MAX_TRANSCRIPT = 600, 40_000
+MAX_REPORT = 600
+MAX_TRANSCRIPT = 40_000
 
 
 class Command:
@@ -47,7 +48,8 @@ class Command:
             raise UsageError(f"Cannot read the Worker's command: {error}.") from None
         if not self.argv:
             raise UsageError("The Worker's command is empty.")
-        self.name, self.env = os.path.basename(self.argv[0]), [env] if isinstance(env, str) else list(env)
+        self.name = os.path.basename(self.argv[0])
+        self.env = [env] if isinstance(env, str) else list(env)
         self.grants = Sandbox(read=read, network=network, timeout=timeout)
 
 
@@ -72,7 +74,9 @@ def work(task: Task, worker: Model | Command, prompt: str, start: Changes, *opti
         try:
             done.changes, dropped = collect(lane, task.seed, task.editable)
         except Broken as rule:
-            done.outcome, done.note, dropped = "rejected", prompts.clip(str(rule), 400), []
+            done.outcome = "rejected"
+            done.note = prompts.clip(str(rule), 400)
+            dropped = []
     if done.note and not done.outcome and done.changes == start:
         done.outcome = "failed"
     if dropped:
@@ -90,7 +94,8 @@ class _InLane(Hook):
     sees_values = False
 
     def __init__(self, setup: str) -> None:
-        self.setup, self.turns = setup, list[str]()
+        self.setup = setup
+        self.turns: list[str] = []
 
     def execute(self, cell: Cell, proceed: Callable[[Cell], Outcome]) -> Outcome:
         proceed(Cell(self.setup, cell.call))
@@ -100,7 +105,8 @@ class _InLane(Hook):
 
 
 def ask(task: Task, prompt: str, lane: Path, *options: Option) -> Work:
-    limits, done = task.settings.limits, Work()
+    limits = task.settings.limits
+    done = Work()
     hook = _InLane(prompts.text("setup").format(lane=str(lane), env=limits.env))
     sandbox = task.sandbox(write=lane, subprocess=True, timeout=max(limits.timeout, Sandbox().timeout))
     prompt = prompts.text("tools").format(prompt=prompt, name=task.editable_files[0])
@@ -132,13 +138,25 @@ class _Receipt(msgspec.Struct):
     total_cost_usd: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0.0
     result: str = ""
 
+    def spent(self) -> Usage:
+        used = self.usage
+        return Usage(
+            calls=1,
+            input_tokens=max(used.input_tokens - used.cached_input_tokens, 0),
+            cached_tokens=used.cached_input_tokens + used.cache_read_input_tokens,
+            cache_write_tokens=used.cache_creation_input_tokens,
+            output_tokens=used.output_tokens,
+            usd=self.total_cost_usd,
+        )
+
 
 def _run(task: Task, agent: Command, prompt: str, lane: Path, stop: Stop) -> Work:
     if missing := [name for name in agent.env if name not in os.environ]:
         raise UsageError(f"The Worker is to inherit {missing[0]}, which is not set.")
     if not (found := shutil.which(agent.argv[0])):
         raise UsageError(f"The Worker's program, {agent.argv[0]}, was not found or is not executable.")
-    grants, secrets = agent.grants, {name: os.environ[name] for name in agent.env}
+    grants = agent.grants
+    secrets = {name: os.environ[name] for name in agent.env}
     argv = [os.path.abspath(found), *(word.replace("{prompt}", prompt.replace("\0", "")) for word in agent.argv[1:])]
     stdin = b"" if any("{prompt}" in word for word in agent.argv) else prompt.encode(errors="replace")
     sandbox = task.sandbox(read=(Path(found), *grants.read), write=lane, network=grants.network, timeout=grants.timeout)
@@ -150,10 +168,8 @@ def _run(task: Task, agent: Command, prompt: str, lane: Path, stop: Stop) -> Wor
     texts = [receipt.result, ran.stdout.decode(errors="replace"), ran.stderr.decode(errors="replace")]
     for name, value in secrets.items():
         texts = [text.replace(value, f"${name}") if len(value) >= 8 else text for text in texts]
-    (result, stdout, stderr), used = texts, receipt.usage
-    uncached, cached = max(used.input_tokens - used.cached_input_tokens, 0), used.cached_input_tokens
-    counts = (uncached, cached + used.cache_read_input_tokens, used.cache_creation_input_tokens, used.output_tokens)
-    done = Work({}, result or stdout[-MAX_REPORT:], stdout + stderr, usage=Usage(1, *counts, receipt.total_cost_usd))
+    result, stdout, stderr = texts
+    done = Work(report=result or stdout[-MAX_REPORT:], transcript=stdout + stderr, usage=receipt.spent())
     if ran.timed_out:
         done.note = f"The Worker timed out after {grants.timeout:g} s."
     elif ran.returncode:
