@@ -161,7 +161,7 @@ def test_old_idempotency_keys_go_with_the_answers_kept_for_them(stored, store_ur
     client = stored().client(default_headers={"Idempotency-Key": "k"})
     client.responses.create(input="return 1", store=False)
     assert Store.open(store_url).list()
-    monkeypatch.setattr(records, "KEEP_RETRIES", 0)
+    monkeypatch.setattr("invocant.serve.retries.KEEP", 0)
     stored()
     until(lambda: not Store.open(store_url).list())
 

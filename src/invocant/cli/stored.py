@@ -48,14 +48,14 @@ def find(id: str, location: str | None) -> tuple["Store", Info]:
 
 def readable(id: str, location: str | None) -> tuple["Store", Info]:
     """As `find`, but a server's response or conversation leads to its session, which has the turns."""
-    from invocant.serve.order import session_of
+    from invocant.serve.order import Order, session_of
 
     store, info = find(id, location)
     if info.kind in KINDS:
         return store, info
     if info.kind not in ("response", "thread"):
         raise UsageError(f"{id!r} is a {info.kind} record, which has no turns. `invocant runs` lists what has.")
-    thread = next((order.data["thread"] for order in store.entries(id, kinds=["order"])), id)
+    thread = next((Order.of(entry).thread for entry in store.entries(id, kinds=[Order.kind])), id)
     if not (session := store.info(session_of(thread))):
         raise UsageError(f"{id!r} has no session: no message of it has begun, or the session was deleted.")
     say(f"{id} is part of the session {session.id}.")
@@ -86,7 +86,8 @@ def _about(info: Info) -> dict[str, object]:
 def _table(found: list[Info]) -> str:
     rows = [["ID", "KIND", "STATUS", "STARTED", "TOKENS", "COST", "TASK"]]
     for info in found:
-        usage, started = spent(info), time.strftime("%Y-%m-%d %H:%M", time.localtime(info.created))
+        usage = spent(info)
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.created))
         title = " ".join(str(info.meta.get("title", "")).split())
         cost = f"${usage.usd:.4f}" if usage.usd else "-"
         cells = [info.id, info.kind, status(info), started, f"{usage.tokens:,}", cost, title]
@@ -109,7 +110,8 @@ def show(id: Id, store: StoreFlag = None) -> None:
     opened, info = readable(id, store)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-    reading, console = Reading(opened, info.id), Console()
+    reading = Reading(opened, info.id)
+    console = Console()
     write(console, f"{info.kind} {info.id} · {status(info)} · {summary(spent(info))}", "bold")
     for call in [call.id for call in reading.calls.values() if call.parent is None]:
         _show_call(console, reading, call, 0)
@@ -168,12 +170,16 @@ def rm(ids: Annotated[list[str], typer.Argument(metavar="ID...")], store: StoreF
         raise UsageError(f"{kept.id!r} is not a run or session, so nothing was deleted. {advice}")
     if live := [info.id for _, info in found if info.live]:
         raise StoreError(f"{live[0]!r} is in use, so nothing was deleted.")
-    records = Records(opened := found[0][0], agent="")
-    threads = {info.id: records.thread_of(info.id) for _, info in found}
-    for id, thread in threads.items():
-        if thread and any(map(records.running, thread.meta["queue"])):
+    opened = found[0][0]
+    threads = Records(opened, agent="").threads
+    served = {info.id: threads.of_session(info.id) for _, info in found}
+    for id, thread in served.items():
+        if thread and threads.is_busy(thread):
             raise StoreError(f"{id!r} has an unfinished response, so nothing was deleted. Cancel it on the server.")
-    for id, thread in threads.items():
+    for id, thread in served.items():
         pending.withdraw(opened, id)
         last = id == found[-1][1].id  # one rewrite of the file serves them all
-        records.drop(thread.id, scrub=last) if thread else opened.delete(id, scrub=last)
+        if thread:
+            threads.drop(thread.id, scrub=last)
+        else:
+            opened.delete(id, scrub=last)

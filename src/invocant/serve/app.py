@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from anyio.to_thread import run_sync
+from msgspec.structs import replace
 from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -20,17 +21,20 @@ from starlette.types import Message, Receive, Scope, Send
 from invocant import Agent
 from invocant.errors import StoreError, UsageError
 from invocant.hooks import pending
+from invocant.journal.location import Location
 from invocant.journal.store import Busy, Info
 from invocant.serve import bodies, openapi, shapes
 from invocant.serve.guard import MAX_BODY, Guard
 from invocant.serve.job import failure, log
 from invocant.serve.keys import Key
 from invocant.serve.order import Order, new_id, session_of
-from invocant.serve.records import missing, retry_id
-from invocant.serve.refusal import Refusal
+from invocant.serve.records import StoredResponse
+from invocant.serve.refusal import Refusal, missing
 from invocant.serve.response import JobResponse
+from invocant.serve.retries import retry_id
 from invocant.serve.service import Service
 from invocant.serve.shapes import Json
+from invocant.serve.threads import ThreadSummary
 
 RESERVED = ("message", "conversation", "client_instructions", "said_before_this_message")
 
@@ -43,7 +47,7 @@ class App:
         agent: Agent,
         *,
         name: str = "invocant",
-        store: Any = None,
+        store: Location = None,
         keys: Iterable[Key] = (),
         concurrency: int = 1_000,
         max_body: int = MAX_BODY,
@@ -110,7 +114,9 @@ class App:
         except Busy:
             return Refusal(409, "in_progress", "It is in use. Try again.").response()
         except StoreError as error:
-            return Refusal(*failure(error, self.service.private).error).response()
+            failed = failure(error, self.service.private).error
+            assert failed
+            return Refusal(*failed).response()
 
     async def _chat(self, request: Request, body: bodies.ChatBody) -> Response:
         """Answer the last of the messages. Nothing is stored, unless there is an Idempotency-Key."""
@@ -120,9 +126,16 @@ class App:
 
     async def _respond(self, request: Request, body: bodies.ResponseBody) -> Response:
         """Answer a message, in a stored session."""
-        order = Order(new_id("resp_"), request["owner"], body.question(), metadata=body.metadata)
-        order.stored, order.background, order.previous = body.store, body.background, body.previous_response_id
-        order.thread = body.conversation if isinstance(body.conversation, str) else body.conversation.id
+        order = Order(
+            id=new_id("resp_"),
+            owner=request["owner"],
+            question=body.question(),
+            stored=body.store,
+            background=body.background,
+            previous=body.previous_response_id,
+            metadata=body.metadata,
+            thread=body.conversation if isinstance(body.conversation, str) else body.conversation.id,
+        )
         return self._submit(request, body, order, self._shape)
 
     async def _retrieve(self, request: Request) -> Json | Response:
@@ -152,22 +165,27 @@ class App:
 
     async def _start_conversation(self, request: Request, body: bodies.ConversationBody) -> Json:
         """Start a conversation."""
-        return _conversation(await run_sync(self.service.records.start_conversation, request["owner"], body.metadata))
+        threads = self.service.records.threads
+        return _conversation(await run_sync(threads.start_conversation, request["owner"], body.metadata))
 
     async def _conversation(self, request: Request) -> Json:
         """A conversation."""
-        return _conversation(await run_sync(self.service.records.conversation, *_named(request)))
+        return _conversation(await run_sync(self.service.records.threads.conversation, *_named(request)))
 
     async def _delete_conversation(self, request: Request) -> Json:
         """Delete a conversation with its responses."""
-        await run_sync(self.service.records.delete_conversation, *_named(request))
+        threads = self.service.records.threads
+        conversation = await run_sync(threads.conversation, *_named(request))
+        await run_sync(threads.drop, conversation.id)
         return {"id": request.path_params["id"], "object": "conversation.deleted", "deleted": True}
 
     async def _approvals(self, request: Request) -> Json:
         """The tool calls that wait for approval. With response=ID, only those in that response's session."""
-        records, owner, subject = self.service.records, request["owner"], None
+        records = self.service.records
+        owner = request["owner"]
+        subject = None
         if (id := request.query_params.get("response")) is not None:
-            subject = session_of((await run_sync(records.response, id, owner))[0].thread)
+            subject = session_of((await run_sync(records.response, id, owner)).order.thread)
         found = await run_sync(partial(pending.pending, records.store, subject, owner=owner))
         data = [
             {"id": p.id, "object": "approval", "created_at": int(p.created), "tool": p.tool, "call": p.call}
@@ -202,14 +220,14 @@ class App:
     def _submit(self, request: Request, body: bodies.Asking, order: Order, shape: Callable[[Order], Any]) -> Response:
         fingerprint = ""
         if key := request.headers.get("idempotency-key"):
-            order.retry = retry_id(order.owner, key)
+            order = replace(order, retry=retry_id(order.owner, key))
             fingerprint = sha256(to_json(body, exclude={"stream", "stream_options"})).hexdigest()
         return JobResponse(self.service.submit(order, body.stream, fingerprint), shape, body.stream)
 
     def _shape(self, order: Order, after: int = -1) -> shapes.Responses:
         return shapes.Responses(order, self.service.name, after)
 
-    async def _find(self, request: Request) -> tuple[Order, Any]:
+    async def _find(self, request: Request) -> StoredResponse:
         return await run_sync(self.service.records.response, *_named(request))
 
 
@@ -218,7 +236,8 @@ def _named(request: Request) -> tuple[str, str]:
 
 
 def _conversation(info: Info) -> Json:
-    return {"id": info.id, "object": "conversation", "created_at": int(info.created), "metadata": info.meta["metadata"]}
+    metadata = info.summary(ThreadSummary).metadata
+    return {"id": info.id, "object": "conversation", "created_at": int(info.created), "metadata": metadata}
 
 
 def _no_route(request: Request, error: Any) -> Response:

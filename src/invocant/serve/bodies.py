@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
-from invocant.serve.order import Question
+from invocant.serve.order import Question, Said
 from invocant.serve.refusal import Refusal
 from invocant.serve.schema import return_type
 
@@ -191,7 +191,7 @@ def parse(kind: type[B], data: bytes) -> B:
 
 def _question(messages: list[Message], instructions: str, format: Format, limit: int | None, param: str) -> Question:
     rules = [instructions, *(message.text for message in messages if message.role in ("system", "developer"))]
-    said = [[message.role, message.text] for message in messages if message.role in ("user", "assistant")]
-    if not said or said[-1][0] != "user":
+    said = [Said(message.role, message.text) for message in messages if message.role in ("user", "assistant")]
+    if not said or said[-1].role != "user":
         raise Refusal(400, "invalid_value", f"{param} must end with a message from the user.", param)
-    return Question(said[-1][1], "\n\n".join(filter(None, rules)), said[:-1], format.as_text(), limit)
+    return Question(said[-1].text, "\n\n".join(filter(None, rules)), said[:-1], format.as_text(), limit)

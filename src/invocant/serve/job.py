@@ -5,8 +5,7 @@ import copy
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import astuple
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
@@ -15,10 +14,11 @@ from invocant.hooks import Reply, Request, ToolCall
 from invocant.hooks.approve import ask_at_terminal
 from invocant.hooks.budget import DEFAULT_CALLS
 from invocant.hooks.pending import AskStore
+from invocant.journal.event import Counts
 from invocant.journal.store import Store
 from invocant.options import Option
 from invocant.plain import plain
-from invocant.serve.order import Order, Result, session_of
+from invocant.serve.order import Failure, Order, Result, session_of
 from invocant.serve.refusal import Refusal
 from invocant.serve.schema import return_type
 
@@ -33,25 +33,31 @@ class Suspended(errors.Cancelled):
     """The server is shutting down. Stored work stays unfinished, for another to take up."""
 
 
-# The first that fits: the HTTP status, the code, and whether a retry with the same idempotency key may go on.
-FAILURES: dict[type[BaseException], tuple[int, str, bool]] = {
-    Suspended: (503, "shutting_down", True),
-    Disconnected: (409, "cancelled", True),
-    errors.Cancelled: (409, "cancelled", False),
-    errors.BudgetExceeded: (429, "insufficient_quota", True),
-    errors.GaveUp: (422, "gave_up", False),
-    errors.CallFailed: (422, "limit_exceeded", False),
-    errors.ContextOverflow: (400, "context_length_exceeded", False),
-    errors.ModelError: (502, "model_error", True),
-    errors.StoreError: (503, "store_error", True),
-    BaseException: (500, "server_error", True),
+class Treatment(NamedTuple):
+    status: int  # of HTTP
+    code: str
+    resumable: bool  # a retry with the same idempotency key may go on
+
+
+# The first that fits applies.
+FAILURES: dict[type[BaseException], Treatment] = {
+    Suspended: Treatment(503, "shutting_down", resumable=True),
+    Disconnected: Treatment(409, "cancelled", resumable=True),
+    errors.Cancelled: Treatment(409, "cancelled", resumable=False),
+    errors.BudgetExceeded: Treatment(429, "insufficient_quota", resumable=True),
+    errors.GaveUp: Treatment(422, "gave_up", resumable=False),
+    errors.CallFailed: Treatment(422, "limit_exceeded", resumable=False),
+    errors.ContextOverflow: Treatment(400, "context_length_exceeded", resumable=False),
+    errors.ModelError: Treatment(502, "model_error", resumable=True),
+    errors.StoreError: Treatment(503, "store_error", resumable=True),
+    BaseException: Treatment(500, "server_error", resumable=True),
 }
 
 
 def failure(error: BaseException, private: bool) -> Result:
     """With `private`, a fault of the server is described only in its log."""
     if isinstance(error, Refusal):
-        return Result("failed", error=[error.status, error.error["code"], str(error)])
+        return Result("failed", error=Failure(error.status, error.code, str(error)))
     status, code, resumable = next(row for kind, row in FAILURES.items() if isinstance(error, kind))
     message = str(error).encode(errors="replace").decode()[:2_000]
     if isinstance(error, errors.BudgetExceeded):
@@ -59,7 +65,8 @@ def failure(error: BaseException, private: bool) -> Result:
     if status >= 500 and not isinstance(error, Suspended):
         log.error(code, exc_info=error)
         message = "The server failed. Its log has the cause." if private else f"{type(error).__name__}: {message}"
-    return Result("cancelled" if code == "cancelled" else "failed", error=[status, code, message], resumable=resumable)
+    ending = "cancelled" if code == "cancelled" else "failed"
+    return Result(ending, error=Failure(status, code, message), resumable=resumable)
 
 
 class Job(Hook):
@@ -68,11 +75,13 @@ class Job(Hook):
     sees_values = False
 
     def __init__(self, order: Order, watched: bool = False) -> None:
-        self.order, self.stop = order, Stop()
+        self.order = order
+        self.stop = Stop()
         self.events: asyncio.Queue[Order | dict[str, Any] | Result | Refusal] = asyncio.Queue()
         self.budget = Budget()
         self.detached = False  # from its client
-        self._watched, self._loop = watched, asyncio.get_running_loop()
+        self._watched = watched
+        self._loop = asyncio.get_running_loop()
 
     def query(self, request: Request, proceed: Callable[[Request], Reply]) -> Reply:
         self._report(step="model", depth=request.call.depth, turn=request.call.turns + 1)
@@ -92,13 +101,17 @@ class Job(Hook):
         return session_of(self.order.thread) if self.order.thread else self.order.id
 
     async def answer(self, agent: Agent, store: Callable[[], Store], *options: Any) -> Result:
-        order, question = self.order, self.order.question
+        order = self.order
+        question = order.question
         inputs = agent.inputs | ({"client_instructions": question.instructions} if question.instructions else {})
         agent = Agent(*(self._without_terminal(option, store) for option in agent.options), **inputs)
         if not any(isinstance(option, Budget) and option.capped for option in agent.options):
             self.budget = Budget(calls=DEFAULT_CALLS)
-        options += (self.budget, self.stop, *([self] if self._watched else []))
-        options += (return_type(question.schema),) if question.schema else ()
+        options += (self.budget, self.stop)
+        if self._watched:
+            options += (self,)
+        if question.schema:
+            options += (return_type(question.schema),)
         if order.thread:
             session = agent.session(self.subject, store=store(), owner=order.owner)
             id = MessageId(order.resumes or order.id)
@@ -110,7 +123,7 @@ class Job(Hook):
         value = _jsonable(value)
         text = value if isinstance(value, str) and not question.schema else json.dumps(value, ensure_ascii=False)
         text, cut = question.fit(text)
-        return Result("completed", text, list(astuple(self.budget.spent)), cut=cut)
+        return Result("completed", text, Counts.of(self.budget.spent), cut=cut)
 
     def _without_terminal(self, option: Any, store: Callable[[], Store]) -> Any:
         def ask(tool_call: ToolCall) -> bool | str:

@@ -2,10 +2,13 @@
 
 import os
 import time
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+from msgspec import Struct, field
 
 from invocant import History
+from invocant.journal.entry import Entry
+from invocant.journal.event import Counts, Event
 from invocant.values.history import HistoryEntry
 
 RECENT = 4_000  # characters of earlier messages that the prompt shows
@@ -20,11 +23,15 @@ def session_of(thread: str) -> str:
     return "sess_" + thread.partition("_")[2]
 
 
-@dataclass
-class Question:
+class Said(NamedTuple):
+    role: str  # user or assistant
+    text: str
+
+
+class Question(Struct, frozen=True):
     message: str
     instructions: str
-    earlier: list[list[str]]  # role and text
+    earlier: list[Said]
     schema: str | None
     max_tokens: int | None = None  # of the answer's text
 
@@ -37,7 +44,8 @@ class Question:
     def context(self) -> dict[str, Any]:
         """The earlier messages as inputs: the latest in the prompt, and all in a variable if some do not fit."""
         lines: list[str] = []
-        room, whole = RECENT, True
+        room = RECENT
+        whole = True
         for role, text in reversed(self.earlier):
             line = f"{role.title()}: {text}"
             lines.append(line if len(line) <= room else f"{line[:room]}…")
@@ -53,8 +61,8 @@ class Question:
         return inputs
 
 
-@dataclass
-class Order:
+class Order(Event, frozen=True):
+    kind = "order"
     id: str
     owner: str
     question: Question
@@ -65,16 +73,28 @@ class Order:
     metadata: dict[str, str] = field(default_factory=dict)
     retry: str = ""  # the journal of its idempotency key
     thread: str = ""  # the conversation, or chain of responses, whose session it runs in
-    ahead: list[str] = field(default_factory=list)  # responses that have that session first
+    ahead: tuple[str, ...] = ()  # responses that have that session first
     resumes: str = ""  # the response whose interrupted message this one goes on with
 
 
-@dataclass
-class Result:
+class Failure(NamedTuple):
+    status: int  # of HTTP
+    code: str
+    message: str
+
+
+class Result(Event, frozen=True):
+    kind = "outcome"
     status: str  # completed, failed or cancelled
     text: str = ""
-    usage: list[Any] = field(default_factory=list)  # the fields of a `Usage`
-    error: list[Any] = field(default_factory=list)  # HTTP status, code and message
+    usage: Counts = Counts()
+    error: Failure | None = None
     resumable: bool = False  # by a retry with the same idempotency key
     end: int = 0  # the session's last entry of this message, where a branch starts
     cut: bool = False  # the text, at the client's limit
+
+    @classmethod
+    def of(cls, entry: Entry, without: tuple[str, ...] = ()) -> Self:
+        if entry.data.get("error") == []:  # as format 1 says that there was none
+            without = (*without, "error")
+        return super().of(entry, without)

@@ -13,7 +13,9 @@ class Refusal(Exception):
         self, status: int, code: str, message: str, param: str | None = None, headers: dict[str, str] | None = None
     ) -> None:
         super().__init__(message)
-        self.status, self.headers = status, headers
+        self.status = status
+        self.code = code
+        self.headers = headers
         kind = "server_error" if status >= 500 else "invalid_request_error"
         self.error: dict[str, Any] = {"message": message, "type": kind, "param": param, "code": code}
 
@@ -21,3 +23,7 @@ class Refusal(Exception):
         from starlette.responses import JSONResponse  # late, since `invocant rm` works without the extra
 
         return JSONResponse({"error": self.error}, self.status, self.headers)
+
+
+def missing(id: str) -> Refusal:
+    return Refusal(404, "not_found", f"There is no {id!r:.80}.")

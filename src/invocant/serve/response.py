@@ -19,7 +19,9 @@ class JobResponse(Response):
     """If the client goes away first, the job is stopped, unless it is in the background."""
 
     def __init__(self, job: Job, shape: Callable[[Order], Chat | Responses], stream: bool) -> None:
-        self._job, self._shape, self._stream = job, shape, stream
+        self._job = job
+        self._shape = shape
+        self._stream = stream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def listen() -> None:

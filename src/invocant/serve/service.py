@@ -2,34 +2,44 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import astuple, replace
 from functools import partial
-from typing import Any
 
 from anyio.to_thread import run_sync
+from msgspec.structs import replace
 
 from invocant import Agent
 from invocant.errors import Cancelled, StoreError
-from invocant.hooks import Usage, pending
+from invocant.hooks import pending
+from invocant.journal.event import Counts
+from invocant.journal.location import Location
 from invocant.journal.store import Store, Writer
+from invocant.serve import retries
 from invocant.serve.job import Job, Suspended, failure, log
 from invocant.serve.keys import Key
 from invocant.serve.order import Order, Result
-from invocant.serve.records import Records
+from invocant.serve.records import Accepted, Records
 from invocant.serve.refusal import Refusal
 from invocant.serve.spending import Allowance
 
 SWEEP = 0.5  # seconds between looks for orphans and cancellations
+TIDY = 3_600  # seconds between looks for what has expired
 MAX_DEATHS = 5
 
 
 class Service:
-    def __init__(self, agent: Agent, name: str, store: Any, keys: list[Key], concurrency: int, grace: float) -> None:
-        self.agent, self.name, self.private = agent, name, bool(keys)
+    def __init__(
+        self, agent: Agent, name: str, store: Location, keys: list[Key], concurrency: int, grace: float
+    ) -> None:
+        self.agent = agent
+        self.name = name
+        self.private = bool(keys)
         self.closing = False
-        self._location, self._concurrency, self._grace = store, concurrency, grace
+        self._location = store
+        self._concurrency = concurrency
+        self._grace = grace
         self._jobs: dict[asyncio.Task[None], Job] = {}
         self._chores: list[asyncio.Task[None]] = []
         self._records: Records | None = None
@@ -48,8 +58,10 @@ class Service:
     def start(self) -> None:
         """A mounted app is told of no start-up, so each request calls this too."""
         if not self._chores:
-            chores = (self._sweep, SWEEP), (lambda: run_sync(self.records.expire), 3600)
-            self._chores = [asyncio.create_task(self._every(*chore)) for chore in chores]
+            self._chores = [
+                asyncio.create_task(self._every(self._sweep, SWEEP)),
+                asyncio.create_task(self._every(partial(run_sync, self._expire), TIDY)),
+            ]
 
     async def close(self) -> None:
         """Let the jobs finish for a while, then leave the stored ones for another replica."""
@@ -108,19 +120,23 @@ class Service:
         return job
 
     async def _admit(self, job: Job, fingerprint: str) -> Result:
-        order, accepted = job.order, None
+        order = job.order
+        admitted: Accepted | Order | None = None  # an `Order` is the earlier one that this repeats
         if order.retry:
-            accepted = await run_sync(lambda: self.records.accept_once(order, fingerprint))
-            if isinstance(accepted, Order) and not order.background:
-                await self._wait(accepted.id, job)  # its client may just have gone, and then this one goes on with it
-                accepted = await run_sync(self.records.accept_once, order, fingerprint)
+            admitted = await run_sync(lambda: retries.accept_once(self.records, order, fingerprint))
+            if isinstance(admitted, Order) and not order.background:
+                await self._wait(admitted.id, job)  # its client may just have gone, and then this one goes on with it
+                admitted = await run_sync(retries.accept_once, self.records, order, fingerprint)
         elif order.stored or order.previous:
-            accepted = await run_sync(lambda: self.records.accept(order))
-        if not isinstance(accepted, Order):
-            job.detached = order.background
-            job.events.put_nowait(order)
-            return await self._work(job, accepted)
-        return await self._repeat(job, accepted)
+            admitted = await run_sync(lambda: self.records.accept(order))
+        if isinstance(admitted, Order):
+            return await self._repeat(job, admitted)
+        writer = None
+        if admitted:
+            job.order, writer = admitted
+        job.detached = order.background
+        job.events.put_nowait(job.order)
+        return await self._work(job, writer)
 
     async def _repeat(self, job: Job, order: Order) -> Result:
         job.events.put_nowait(order)
@@ -130,7 +146,8 @@ class Service:
         return outcome
 
     async def _work(self, job: Job, writer: Writer | None) -> Result:
-        order, its_turn = job.order, False
+        order = job.order
+        its_turn = False
         try:
             for id in order.ahead:
                 await self._wait(id, job)
@@ -140,17 +157,17 @@ class Service:
         except Exception as error:
             if writer and isinstance(error, Suspended | StoreError):
                 with suppress(StoreError):
-                    writer.update(**{"deaths": 0} if isinstance(error, Suspended) else {})
+                    if isinstance(error, Suspended):
+                        writer.update(deaths=0)
                     await run_sync(writer.close)
                 raise
-            outcome = failure(error, self.private)
-            outcome.usage = list(astuple(job.budget.spent))
+            outcome = replace(failure(error, self.private), usage=Counts.of(job.budget.spent))
             if its_turn and self._records:
                 with suppress(StoreError):
                     await run_sync(pending.withdraw, self._records.store, job.subject)
         if writer:
-            await run_sync(self.records.finish, writer, order, outcome)
-        usage = Usage(*outcome.usage)
+            outcome = await run_sync(self.records.finish, writer, order, outcome)
+        usage = outcome.usage.usage()
         facts = {"id": order.id, "owner": order.owner, "status": outcome.status}
         log.info("answer", extra={"facts": facts | {"calls": usage.calls, "tokens": usage.tokens, "usd": usage.usd}})
         return outcome
@@ -175,6 +192,15 @@ class Service:
             self._stop(cancelled)
             if deaths > MAX_DEATHS:
                 job.stop.set(RuntimeError(f"{order.id} was cut short {MAX_DEATHS} times, so it is not tried again."))
+
+    def _expire(self) -> None:
+        """Forget old idempotency keys, and the approvals of stateless requests that a kill left behind."""
+        retries.forget_old_keys(self.records)
+        store = self.records.store
+        cutoff = time.time() - retries.KEEP
+        for approval in pending.pending(store):
+            if approval.created < cutoff and approval.subject.startswith(("chatcmpl-", "resp_")):
+                pending.withdraw(store, approval.subject)
 
     def _stop(self, ids: Iterable[str]) -> None:
         ids = set(ids)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from invocant.hooks import Usage
 from invocant.serve.order import Order, Result
 from invocant.serve.refusal import Refusal
 
@@ -13,6 +12,7 @@ Json = dict[str, Any]
 
 def refusal(order: Order, outcome: Result) -> Refusal:
     """Clients retry many errors by themselves. Without an idempotency key, that would run tools again."""
+    assert outcome.error
     status, code, message = outcome.error
     again = order.retry and outcome.resumable and status >= 500
     return Refusal(status, code, message, headers={"x-should-retry": "true" if again else "false"})
@@ -20,7 +20,8 @@ def refusal(order: Order, outcome: Result) -> Refusal:
 
 class Chat:
     def __init__(self, order: Order, model: str, include_usage: bool = False) -> None:
-        self._order, self._include_usage = order, include_usage
+        self._order = order
+        self._include_usage = include_usage
         self._head = {"id": order.id, "created": order.created, "model": model}
 
     def whole(self, outcome: Result | None) -> Json:
@@ -55,7 +56,7 @@ class Chat:
 
     @staticmethod
     def _usage(outcome: Result) -> Json:
-        usage = Usage(*outcome.usage)
+        usage = outcome.usage.usage()
         return {
             "prompt_tokens": usage.prompt_tokens,
             "completion_tokens": usage.output_tokens,
@@ -66,7 +67,10 @@ class Chat:
 
 class Responses:
     def __init__(self, order: Order, model: str, after: int) -> None:
-        self._order, self._model, self._after, self._number = order, model, after, -1
+        self._order = order
+        self._model = model
+        self._after = after
+        self._number = -1  # of the last event
 
     def whole(self, outcome: Result | None) -> Json:
         order = self._order
@@ -93,7 +97,7 @@ class Responses:
         }
         if not outcome:
             return response
-        usage = Usage(*outcome.usage)
+        usage = outcome.usage.usage()
         response["usage"] = {
             "input_tokens": usage.prompt_tokens,
             "input_tokens_details": {
@@ -110,7 +114,7 @@ class Responses:
             part = {"type": "output_text", "text": outcome.text, "annotations": []}
             item = {"id": f"msg_{order.id[-32:]}", "type": "message", "role": "assistant", "status": response["status"]}
             response["output"] = [item | {"content": [part]}]
-        elif outcome.status == "failed":
+        elif outcome.status == "failed" and outcome.error:
             status, ours, message = outcome.error  # `code` has a fixed list of values
             code = "server_error" if status >= 500 else "rate_limit_exceeded" if status == 429 else "invalid_prompt"
             response["error"] = {"code": code, "type": ours, "message": message}

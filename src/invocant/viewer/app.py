@@ -36,7 +36,8 @@ HEADERS = {
 
 def create_app(store: Store, keys: Sequence[Key] = ()) -> ASGIApp:
     """Without `keys`, it shows everything, to this machine only. With them, each key sees what it owns."""
-    api, page = _Api(store, bool(keys)), document.html()
+    api = _Api(store, bool(keys))
+    page = document.html()
     reads = (api.runs, api.run, api.epoch, api.trial, api.turns, api.prompt, api.search, api.verify, api.approvals)
     routes = [
         Route("/", lambda request: HTMLResponse(page, headers=HEADERS)),
@@ -49,7 +50,8 @@ def create_app(store: Store, keys: Sequence[Key] = ()) -> ASGIApp:
 
 class _Api:
     def __init__(self, store: Store, keyed: bool) -> None:
-        self._store, self._keyed = store, keyed
+        self._store = store
+        self._keyed = keyed
         # By number too, since an id can be deleted and used again.
         self._cached: Callable[..., Any] = lru_cache(8)(
             lambda reader, id, number: (reader(store, id), threading.Lock())
@@ -101,7 +103,8 @@ class _Api:
         return pending.pending(self._store, owner=self._owner(request))
 
     def answer(self, request: Request) -> Any:
-        approve, reason = _text(request, "approve") == "true", request.query_params.get("reason", "")
+        approve = _text(request, "approve") == "true"
+        reason = request.query_params.get("reason", "")
         if not pending.answer(self._store, _text(request, "id"), approve, reason, owner=self._owner(request)):
             raise Refusal(404, "not_found", "That approval is no longer waiting.")
         return True
