@@ -3,7 +3,6 @@
 import base64
 import json
 import math
-import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,10 +12,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-
-def is_a(value: Any, module: str, *names: str) -> bool:
-    """`isinstance`, without importing a heavy module."""
-    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
+from invocant.values import kinds
+from invocant.values.kinds import is_a as is_a
 
 
 def labelled(table: Any) -> bool:
@@ -34,9 +31,9 @@ def plain(value: Any, strict: bool = True, other: Callable[[Any], Any] = str) ->
         table = value.reset_index(allow_duplicates=True) if labelled(value) else value
         columns = list(table.columns)
         return [_object(zip(columns, row, strict=True), strict, other) for row in table.itertuples(False, None)]
-    if is_a(value, "polars", "DataFrame") or is_a(value, "pyarrow", "Table", "RecordBatch"):
+    if kinds.table_name(type(value)):
         return _records(value, strict, other)
-    if is_a(value, "polars", "Series") or is_a(value, "pyarrow", "Array", "ChunkedArray"):
+    if kinds.is_column(type(value)):
         return plain(_cells(value), strict, other)
     if is_a(value, "pyarrow", "Scalar"):
         return plain(value.as_py(), strict, other)
@@ -52,7 +49,7 @@ def plain(value: Any, strict: bool = True, other: Callable[[Any], Any] = str) ->
     if isinstance(value, set | frozenset):
         with suppress(TypeError):
             value = sorted(value)
-    if isinstance(value, list | tuple | set | frozenset | range | deque) or _is_column(value):
+    if isinstance(value, list | tuple | set | frozenset | range | deque) or _is_array(value):
         return [plain(item, strict, other) for item in value]
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
@@ -79,8 +76,10 @@ def _cells(column: Any) -> Any:
     return column.to_arrow().to_pylist() if "time_unit='ns'" in str(column.dtype) else column.to_list()
 
 
-def _is_column(value: Any) -> bool:
-    return is_a(value, "pandas", "Series", "Index", "Categorical") or (is_a(value, "numpy", "ndarray") and value.ndim)
+def _is_array(value: Any) -> bool:
+    if is_a(value, "numpy", "ndarray"):
+        return bool(value.ndim)
+    return is_a(value, "pandas", "Series", "Index", "Categorical")
 
 
 def _object(items: Any, strict: bool, other: Callable[[Any], Any]) -> Any:

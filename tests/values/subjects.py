@@ -105,6 +105,17 @@ class User(pydantic.BaseModel):
     tags: list[str] = []
 
 
+class Visitor(pydantic.BaseModel):
+    id: int
+    _visits: int = 0
+
+
+def visitor(n):
+    made = Visitor(id=n // 2)
+    made._visits = n
+    return made
+
+
 class Greeter(pydantic.BaseModel, frozen=True):
     name: str
 
@@ -204,6 +215,7 @@ SUBJECTS = {
     "frozen attrs": lambda n: Spot(n, "a"),
     "attrs": Tally,
     "model": lambda n: User(id=n, tags=["a"]) if n else User(id=n),
+    "model with private attributes": visitor,
     "model with methods": lambda n: Greeter(name=WORDS[n]),
     "root model": lambda n: Tags(list(WORDS[:n])),
     "enum": Level,
@@ -267,6 +279,14 @@ def spoil(value):
         value.log.append(7)
     elif isinstance(value, User):
         value.tags.append("new")
+    elif isinstance(value, Visitor):
+        value._visits += 7
+
+
+def spoil_first(first, second):
+    """Gives what it then sees of the second."""
+    spoil(first)
+    return second
 
 
 _ARITHMETIC = ["+", "-", "*", "/", "//", "%", "|", "&", "^"]
@@ -289,6 +309,7 @@ ON_TWO = [
     "r = divmod(a, b)",
     "r = [a, b]; c = r[0]; spoil(r); r = r, c",
     "r = echo({a: b})",
+    "r = spoil_first(a, b), a",
     "r = pd.DataFrame([a, b]).shape",
     "r = np.array([a, b]).shape",
     "r = pd.Series([a, b]).nunique()",
@@ -315,6 +336,10 @@ ON_ONE = [
     "x, y = a; r = x, y",
     "r = io.StringIO(); print(a, file=r); r = r.getvalue()",
     "spoil(a); r = a",
+    "r = spoil_first(a, a), a",
+    "r = spoil_first(second={1: (a,)}, first=a), a",
+    "c = [a]; r = spoil_first(c, [c, c]), c",
+    "r = echo(a)",
     "c = [a]; spoil(a); spoil(a); r = c",
     "c = copy.deepcopy(a); spoil(c); r = a, c",
 ]

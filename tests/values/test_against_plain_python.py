@@ -13,7 +13,7 @@ import warnings
 
 import pytest
 from support.script import feedback_on, result_of
-from values.subjects import ON_ONE, ON_TWO, SUBJECTS, spoil
+from values.subjects import ON_ONE, ON_TWO, SUBJECTS, Visitor, spoil, spoil_first
 
 from invocant import Sandbox
 
@@ -73,6 +73,8 @@ def picture(value):
         return "dict", [(picture(key), picture(item)) for key, item in value.items()]
     if isinstance(value, set):
         return type(value).__name__, sorted(map(repr, value))
+    if isinstance(value, Visitor):
+        return "Visitor", value.id, value._visits
     text = repr(tuple(value)) if type(value).__name__ == "Row" else repr(value)
     return type(value).__name__, re.sub(r" at 0x[0-9a-f]+", "", text)
 
@@ -80,7 +82,7 @@ def picture(value):
 def inputs_for(cases):
     given = [value for case in cases for value in case.objects()]
     tools = {"make": lambda at: given[at], "echo": lambda value: value, "twice": lambda value: [value, {1: (value,)}]}
-    return {"given": given, "spoil": spoil, **tools}
+    return {"given": given, "spoil": spoil, "spoil_first": spoil_first, **tools}
 
 
 def outcomes(cases, run):

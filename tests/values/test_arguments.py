@@ -202,13 +202,52 @@ def test_changes_to_arrays_tables_and_counters_are_seen():
     assert result_of(code, fill=fill, **inputs) == (7, [7], 3)
 
 
-@pytest.mark.parametrize("code", ["grow(basket.items, [])", "x = []\ngrow(x, x)", "grow(np.zeros(1), [])"])
+@pytest.mark.parametrize("code", ["grow(basket.items, [])", "grow(np.zeros(1), [])"])
 def test_a_change_that_cannot_be_followed_is_reported(code):
     def grow(a: list, b: list):
         a.append(1)
         b.append(2)
 
     assert "ran and changed an argument" in feedback_on(code, grow=grow, basket=Basket([]))
+
+
+def extend_first(a: list[float], b: list[float] | dict[str, list[float]] | Account):
+    a.append(7)
+    return b
+
+
+@pytest.mark.parametrize("options", [(), (NoSandbox(),)])
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("tool(x, x)", [1, 7]),
+        ("tool(b=x, a=x)", [1, 7]),
+        ("tool(x, {'k': x})", {"k": [1, 7]}),
+        ("untyped(x, (0, [x]))", (0, [[1, 7]])),
+        ("untyped(x, Account(0, x))", Account(0, [1, 7])),
+    ],
+)
+def test_one_list_in_two_places_is_one_list_for_the_tool(call, expected, options):
+    inputs = {"tool": extend_first, "untyped": lambda a, b: extend_first(a, b)}
+    assert result_of(f"x = [1]\nreturn {call}, x", *options, **inputs) == (expected, [1, 7])
+
+
+def test_one_record_given_twice_is_one_record():
+    def transfer(source: Account, target: Account):
+        source.balance -= 5
+        target.balance += 5
+        return source is target
+
+    assert result_of("a = Account(9, [])\nreturn transfer(a, a), a.balance", transfer=transfer) == (True, 9)
+
+
+def test_one_list_that_two_parameters_convert_differently_is_refused():
+    def tool(a: list[int], b: list[str]):
+        pytest.fail("it ran")
+
+    assert "convert it differently. Give a copy in one; tool did not run" in feedback_on(
+        "x = ['1']\ntool(x, x)", tool=tool
+    )
 
 
 def test_what_a_hook_adds_to_an_argument_does_not_come_back():

@@ -15,7 +15,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from invocant.values.history import History
-from invocant.values.preview import is_instruction, methods, preview, signature
+from invocant.values.interfaces import methods
+from invocant.values.preview import is_instruction, preview, signature
 
 SECRET = "sk-9f8e7d6c"
 

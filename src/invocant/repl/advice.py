@@ -5,7 +5,7 @@ import re
 import traceback
 
 from invocant.repl import proxies
-from invocant.repl.cell import PREFIX
+from invocant.repl.sources import PREFIX
 
 _REFERENCE = (
     "This {name} is a reference to a host object. Where real data is needed, "

@@ -6,19 +6,22 @@ import ast
 import linecache
 import re
 import traceback
-import zlib
 from types import CodeType
 from typing import Any
 
 from invocant.repl import rewrites
+from invocant.repl.advice import advice
+from invocant.repl.sources import PREFIX as PREFIX
+from invocant.repl.sources import remember
+from invocant.values.exceptions import both_ends
 
-PREFIX = "<cell-"
 _MAX_MESSAGE = 10_000
 # What models use without importing it. Each name has one usual meaning, which `datetime` has not.
 _MODULES = ("asyncio", "collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
 _IMPORTS = {name: f"import {name}" for name in _MODULES}
 _IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "defaultdict")}
-_IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "Path": "from pathlib import Path"}
+_IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "pl": "import polars as pl"}
+_IMPORTS["Path"] = "from pathlib import Path"
 _IF_UNBOUND = "try: {!r} in globals() or exec({!r}, globals())\nexcept ImportError: pass"
 
 
@@ -86,13 +89,6 @@ class _TopLevel(ast.NodeTransformer):
         return node
 
 
-def remember(source: str) -> str:
-    """Give tracebacks and `inspect.getsource` this source, and return its file name."""
-    name = f"{PREFIX}{zlib.crc32(source.encode(errors='replace')):08x}{len(source):x}>"
-    linecache.cache[name] = (len(source), None, [f"{line}\n" for line in source.split("\n")], name)
-    return name
-
-
 def build(source: str) -> tuple[CodeType, set[str]]:
     """The cell's code and the names that it binds. Running the code gives `(status, value)` or None."""
     filename = remember(source)
@@ -107,7 +103,7 @@ def build(source: str) -> tuple[CodeType, set[str]]:
         body[-1] = ast.copy_location(_result("done", body[-1].value), body[-1])
     for name in sorted((_IMPORTS.keys() - top.names) & set(re.findall(r"(?<![\w.])\w++(?=[.(])", source))):
         body[:0] = ast.parse(_IF_UNBOUND.format(name, _IMPORTS[name])).body
-    module: Any = ast.parse("async " * top.awaits + "def cell(): pass")
+    module: Any = ast.parse("async def cell(): pass" if top.awaits else "def cell(): pass")
     module.body[0].body = [ast.Global(sorted(top.names)) if top.names else ast.Pass(), *body]
     flags = __future__.annotations.compiler_flag if lazy else 0
     code = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
@@ -126,14 +122,12 @@ def explain(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and str(error.filename).startswith(PREFIX):
         source = linecache.getline(str(error.filename), error.lineno or 0).strip()[:200]
         return f"line {error.lineno}: {source}\n{type(error).__name__}: {error.msg}"
-    from invocant.repl.advice import advice  # it imports this module
-
     message = message_of(error)
     return "\n".join([*lines, f"{type(error).__name__}: {message}".removesuffix(": "), *advice(error, message)])
 
 
 def message_of(error: BaseException) -> str:
     try:
-        return str(error)[:_MAX_MESSAGE]
+        return both_ends(str(error), _MAX_MESSAGE)
     except Exception:
         return "(its message could not be printed)"

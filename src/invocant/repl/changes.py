@@ -1,13 +1,12 @@
 """Make the changes that a tool made to its arguments in model code's own objects too."""
 
 import dataclasses
-import sys
 from collections import deque
 from itertools import islice
 from typing import Any
 
-from invocant.repl import proxies, references
-from invocant.values import records
+from invocant.repl import copies, proxies
+from invocant.values import kinds, records
 from invocant.values.sharing import Path
 from invocant.values.specs import Change
 
@@ -62,15 +61,15 @@ def _converted(value: Any) -> str:
 
 def _update(target: Any, change: Change) -> None:
     kind, content = type(target), change.content
-    if references.is_read_only(target):
-        raise _Unfit(references.LOST_WRITE)
+    if issubclass(kind, copies.ReadOnly):
+        raise _Unfit(copies.LOST_WRITE)
     if issubclass(kind, proxies.Proxy):
         raise _Unfit(_converted(target))
     if change.shape == "fields" and dataclasses.is_dataclass(kind):
         vars(target).update(content)
         records.mark_given(target, content)
     elif change.shape == "fields" and kind is dict:
-        target.update(content)
+        target.update({name: item for name, item in content.items() if name != records.PRIVATE})
     elif change.shape == "items" and issubclass(kind, list | deque):
         target.clear()
         target.extend(content)
@@ -85,19 +84,18 @@ def _update(target: Any, change: Change) -> None:
 
 
 def _replace(target: Any, new: Any) -> None:
-    numpy = sys.modules.get("numpy")
     if isinstance(target, set):
         target.clear()
         target.update(new)
     elif isinstance(target, bytearray):
         target[:] = new
-    elif numpy and isinstance(target, numpy.ndarray):
+    elif kinds.is_a(target, "numpy", "ndarray"):
         if not target.flags.writeable:
-            raise _Unfit(references.LOST_WRITE)
+            raise _Unfit(copies.LOST_WRITE)
         if (target.shape, target.dtype) != (new.shape, new.dtype):
             raise _Unfit("the array has another shape or dtype now")
         target[...] = new
-    elif type(target).__name__ in ("DataFrame", "Series"):
+    elif any(kinds.is_a(target, library, "DataFrame", "Series") for library in ("pandas", "polars")):
         target.__setstate__(new.__getstate__())
     else:
         raise _Unfit(f"a {type(target).__name__} cannot be updated in place. Give a list")

@@ -12,11 +12,11 @@ from contextlib import suppress
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path, PosixPath
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import cloudpickle
 
-from invocant.repl import cell, references
+from invocant.repl import cell, copies, references, sources
 from invocant.repl.salvage import Missing, Salvager
 from invocant.repl.state import Space, Turns
 from invocant.values import codec
@@ -67,7 +67,9 @@ class Jar:
         """None if it cannot be pickled, or is too large."""
         file = _Bounded()
         try:
-            _Pickler(file, self._space, self._known, self._spoiled).dump(value)
+            guard = self._kernel.tools.copies
+            pickler = _Pickler(file, self._space, self._known, self._spoiled, guard)
+            pickler.dump(_Guarded(self._kernel, value) if guard.is_watching else value)
         except Exception:
             return None
         return file.getvalue()
@@ -130,28 +132,55 @@ class _Bounded(io.BytesIO):
         return super().write(data)
 
 
+class _Guarded(NamedTuple):
+    """A value that may hold watched copies of parts of host objects."""
+
+    kernel: "Kernel"
+    value: Any
+
+
+class _CopiesMet:
+    """Stands for the watched copies that the pickler has come across so far."""
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, space: Space, known: dict[int, Any], spoiled: Container[int]) -> None:
+    def __init__(
+        self, file: io.BytesIO, space: Space, known: dict[int, Any], spoiled: Container[int], guard: copies.Guard
+    ) -> None:
         super().__init__(file)
-        self._space, self._known, self._spoiled = space, known, spoiled
+        self._space = space
+        self._known = known
+        self._spoiled = spoiled
+        self._guard = guard
+        self._copies: dict[int, Any] = {}  # watched ones, by id
         self._source = functools.cache(lambda filename: "".join(linecache.getlines(filename))[:-1])
 
     def persistent_id(self, value: Any) -> Any:
         if type(value) is Missing or id(value) in self._spoiled:
             raise pickle.PicklingError("this did not load")
+        if self._guard.watches(value):
+            self._copies[id(value)] = value
         return self._known.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is _Guarded:
+            return _watch, (value.kernel, value.value, _CopiesMet())
+        if kind is _CopiesMet:
+            return list, (list(self._copies.values()),)
+        if issubclass(kind, copies.ReadOnly):
+            return copies.freeze, (copies.thaw(value),)
+        if copies.is_frozen_array(value):
+            return copies.freeze, (value.copy(order="K"),)
         # cloudpickle would give each function its own copy of the globals and closure cells that it shares.
-        if kind is FunctionType and value.__code__.co_filename.startswith(cell.PREFIX):
+        if kind is FunctionType and value.__code__.co_filename.startswith(sources.PREFIX):
             source, names = self._source(value.__code__.co_filename), value.__globals__
             arguments = (value.__code__, names, names["__builtins__"], value.__closure__, source)
             return _function, arguments, {name: getattr(value, name) for name in _FUNCTION_STATE}, None, None, _assign
         if kind is _CACHED and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is CodeType:  # with its file name, which cloudpickle drops
-            source = self._source(value.co_filename) if value.co_filename.startswith(cell.PREFIX) else ""
+            source = self._source(value.co_filename) if value.co_filename.startswith(sources.PREFIX) else ""
             return _code, (MAGIC_NUMBER, marshal.dumps(value), source, _position(value))
         if kind is CellType:
             with suppress(ValueError):
@@ -179,6 +208,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             raise pickle.PicklingError("an open file")
         return super().reducer_override(value)
+
+
+def _watch(kernel: "Kernel", value: Any, watched: list[Any]) -> Any:
+    for copy in watched:
+        with suppress(Exception):  # it did not load, which is reported
+            kernel.tools.copies.watch(copy)
+    return value
 
 
 def _has_own_arguments(kind: Any) -> bool:
@@ -211,7 +247,7 @@ def _foreign_code(data: bytes) -> NoReturn:
 
 def _function(code: Any, names: dict[str, Any], builtins: Any, closure: Any, source: str) -> FunctionType:
     names["__builtins__"] = builtins
-    cell.remember(source)
+    sources.remember(source)
     return FunctionType(code, names, closure=closure)
 
 

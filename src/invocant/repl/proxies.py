@@ -11,15 +11,13 @@ import sys
 import traceback
 import weakref
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from invocant.repl.cell import PREFIX
+from invocant.repl.host import Host
+from invocant.repl.sources import PREFIX
 from invocant.repl.state import current
 from invocant.values import codec, operators
-from invocant.values.specs import FORM, Traits, callable_spec, function_spec, withheld
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
+from invocant.values.specs import FORM, Traits, bare_spec, function_spec, withheld
 
 SCALARS = {kind.__name__: kind for kind in (str, bytes, int, float)}
 classes: "weakref.WeakSet[type]" = weakref.WeakSet()
@@ -28,7 +26,7 @@ classes: "weakref.WeakSet[type]" = weakref.WeakSet()
 class Proxy:
     """An object that stays in the host."""
 
-    _kernel: "Kernel"
+    _kernel: Host
     _id: str
     _methods: list[str]
     _traits = Traits([], "", FORM, [], [], [], "", [], [])
@@ -74,7 +72,8 @@ class Reference(Proxy):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if type(self) in (Reference, Function):  # from a checkpoint that is older than traits
-            object.__setattr__(self, "__class__", proxy_class(_UNKNOWN[type(self) is Function]))
+            spec = _FUNCTION if state.get("_method") else UNTYPED[type(self) is Function]
+            _set_class(self, proxy_class(spec))
 
 
 class Function(Reference):
@@ -114,9 +113,9 @@ class _Member:
         return proxy.__getattr__(self._name)(*args, **kwargs)
 
 
-def make(kernel: "Kernel", id: str, methods: list[str], is_callable: bool, spec: bytes | None, *key: Any) -> Any:
+def make(kernel: Host, id: str, methods: list[str], is_callable: bool, spec: bytes | None, *key: Any) -> Any:
     """`key` ends with what to hash it as: data that it equals, or a token. For a `Scalar` it starts with its value."""
-    kind = proxy_class(spec or _UNKNOWN[is_callable])
+    kind = proxy_class(spec or _FUNCTION)
     proxy = kind(key[0]) if issubclass(kind, Scalar) else kind()
     vars(proxy).update(_kernel=kernel, _id=id, _methods=methods)
     if key:
@@ -226,6 +225,7 @@ def _get(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def printable(value: Any) -> Any:
     """An argument of `print`. There an object that has no text to give shows its interface."""
+    value = _typed(value)
     return repr(value) if vars(type(value)).get("__str__") in (_hidden_text, _bare_text) else value
 
 
@@ -280,6 +280,8 @@ def proxy_class(spec: bytes) -> Any:
         members["__hash__"] = None
     elif "eq" in has or not traits.scalar:
         members["__hash__"] = Reference.__hash__
+    if _UNTYPED in has:
+        members |= _untyped_members()
     bases = (Scalar, SCALARS[traits.scalar]) if traits.scalar else (Function if "call" in has else Reference,)
     kind = type(traits.name, bases, members)
     for protocol in traits.protocols:
@@ -290,5 +292,72 @@ def proxy_class(spec: bytes) -> Any:
     return kind
 
 
-# For functions, and for references that were stored without traits.
-_UNKNOWN = {False: callable_spec("Reference"), True: callable_spec("Function", "call")}
+_FUNCTION = bare_spec("Function", "call")
+
+# Release 0.1.0 stored references without their traits. Such a one asks for those when it first needs them.
+
+_UNTYPED = "untyped"
+UNTYPED = {False: bare_spec("Reference", _UNTYPED), True: bare_spec("Function", "call", _UNTYPED)}  # by `callable`
+_FILED = (
+    "this host object was a key of a dict or set that an earlier release stored, where equal objects are not found. "
+    "Loop over that collection instead, as with .items()"
+)
+_set_class = vars(object)["__class__"].__set__
+
+
+def _typed(proxy: Any) -> Any:
+    """The proxy that its object would get today: as a rule this one, in another class. Other values are left alone."""
+    if not issubclass(type(proxy), Proxy) or _UNTYPED not in proxy._traits.operations:
+        return proxy
+    state = vars(proxy)
+    if "_typed" in state:
+        return state["_typed"]
+    spec, *key = _send(proxy, operators.TRAITS, ())
+    typed = make(proxy._kernel, proxy._id, proxy._methods, callable(proxy), spec, *key)
+    if key and state.get("_is_filed"):
+        state["_is_misfiled"] = True
+    if isinstance(typed, Scalar) or "_is_misfiled" in state:
+        state["_typed"] = typed
+        return typed
+    state.update(vars(typed))
+    _set_class(proxy, type(typed))
+    return proxy
+
+
+def _untyped_members() -> dict[str, Any]:
+    """All that 0.1.0 answered in the sandbox or not at all. What it passed on to the host needs no traits."""
+
+    def once_typed(op: str) -> Callable[..., Any]:
+        def method(self: Proxy, *args: Any) -> Any:
+            if not in_cell():
+                return getattr(Reference, f"__{op}__", lambda *_: NotImplemented)(self, *args)
+            typed = _typed(self)
+            if (own := getattr(type(typed), f"__{op}__", None)) is not None:
+                return own(typed, *map(_typed, args))
+            if op in operators.WITH_OPERAND:
+                return NotImplemented
+            raise TypeError(f"a {type(typed).__name__} object has no __{op}__")
+
+        return method
+
+    unary = ("neg", "pos", "abs", "invert", "round", "trunc", "floor", "ceil", "int", "float", "reversed")
+    members: dict[str, Any] = {f"__{op}__": once_typed(op) for op in (*operators.WITH_OPERAND, *operators.TEXT, *unary)}
+    return members | {"__hash__": _untyped_hash, "__class__": property(_untyped_class)}
+
+
+def _untyped_hash(self: Proxy) -> int:
+    if not in_cell():
+        vars(self)["_is_filed"] = True
+        return hash(self._id)
+    typed = _typed(self)
+    if "_is_misfiled" in vars(self):
+        raise TypeError(_FILED)
+    return hash(typed)
+
+
+def _untyped_class(self: Proxy) -> Any:
+    """Our own `isinstance` asks nothing of the host, so that a stored cell makes only the requests that it made."""
+    callers = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    asker = next((module for module in callers if module != "abc"), "")
+    is_ours = asker.startswith("invocant.") and asker != "invocant.repl.standins"
+    return type(self) if is_ours or not in_cell() else _typed(self).__class__

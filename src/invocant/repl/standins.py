@@ -140,7 +140,7 @@ def _model_copy(record: Any, *, update: dict[str, Any] | None = None, deep: bool
 
 
 def _model_items(record: Any) -> Iterator[tuple[str, Any]]:
-    yield from ((name, value) for name, value in vars(record).items() if name != records.UNGIVEN)
+    yield from ((name, value) for name, value in vars(record).items() if name not in (records.UNGIVEN, records.PRIVATE))
 
 
 def _model_text(record: Any) -> str:
@@ -149,7 +149,13 @@ def _model_text(record: Any) -> str:
 
 
 def _model_equals(record: Any, other: Any) -> Any:
-    return dict(_model_items(record)) == dict(_model_items(other)) if type(other) is type(record) else NotImplemented
+    if type(other) is not type(record):
+        return NotImplemented
+    if dict(_model_items(record)) != dict(_model_items(other)):
+        return False
+    # pydantic compares private attributes too, and only the host has those.
+    are_alike = vars(record).get(records.PRIVATE) == vars(other).get(records.PRIVATE)
+    return are_alike or (proxies.in_cell() and _send(record, "eq", (other,)))
 
 
 _MODEL_METHODS = {

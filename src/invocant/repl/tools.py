@@ -1,18 +1,17 @@
 """The sandbox's side of each use of a host object."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from invocant.repl import changes, proxies, references, scheduling
-from invocant.values import codec, exceptions
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
+from invocant.repl import changes, copies, proxies, references, scheduling
+from invocant.repl.host import Host
+from invocant.values import codec, exceptions, sharing
+from invocant.values.kinds import ATOMS
 
 
 class Tools:
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: Host) -> None:
         self._kernel = kernel
-        self._watched: list[tuple[Any, bytes]] = []
+        self.copies = copies.Guard(references.refer)
 
     def builtins(self) -> dict[str, Any]:
         """The names that compiled cells rely on."""
@@ -25,9 +24,10 @@ class Tools:
         }
 
     def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = codec.encode((args, kwargs), references.refer)
-        status, body = self._kernel.ask_for_cell("use", reference, op, name, arguments)
-        return self.unwrap(status, body, (*args, *kwargs.values()))
+        arguments = (*args, *kwargs.values()) if kwargs else args
+        data = codec.encode((args, kwargs, *_repeats(arguments)), references.refer)
+        status, body = self._kernel.ask_for_cell("use", reference, op, name, data)
+        return self.unwrap(status, body, arguments)
 
     def unwrap(self, status: str, body: bytes, arguments: tuple[Any, ...] = ()) -> Any:
         if status == "declined":
@@ -43,7 +43,7 @@ class Tools:
             raise exceptions.rebuild(self._kernel.builtins, *value[:4])
         if status == "argument":
             return arguments[value]
-        return references.read_only(value, self._watched) if status == "part" else value
+        return self.copies.lock(value) if status == "part" else value
 
     def _apply(self, arguments: tuple[Any, ...], changed: bytes) -> None:
         changes.apply(arguments, codec.decode(changed, self._kernel.resolve))
@@ -53,6 +53,11 @@ class Tools:
 
     def check_copies(self) -> None:
         """At the end of a cell: fail if it changed a copy of part of a host object."""
-        watched, self._watched = self._watched, []
-        if any(codec.encode(part, references.refer) != before for part, before in watched):
-            raise TypeError(references.LOST_WRITE)
+        self.copies.check()
+
+
+def _repeats(arguments: tuple[Any, ...]) -> list[tuple[sharing.Path, sharing.Path]]:
+    if ATOMS.issuperset(map(type, arguments)):
+        return []
+    marked = sharing.mark(arguments, references.is_record)
+    return [] if marked is arguments else list(marked.links)

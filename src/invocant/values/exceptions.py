@@ -40,6 +40,15 @@ class DeadReference(Exception):
 NAMED = [GiveUp, CallFailed, GaveUp, LimitExceeded, BudgetExceeded, Reject, OutcomeUnknown, DeadReference]
 
 
+def both_ends(message: str, room: int) -> str:
+    """A long message without its middle. The cause of an error often comes last."""
+    if len(message) <= room:
+        return message
+    gap = "\n[... the middle of this message is left out ...]\n"
+    kept = (room - len(gap)) // 2
+    return message[:kept] + gap + message[-kept:]
+
+
 def rebuild(builtins: dict[str, Any], lineage: list[Any], message: str, args: Any, attributes: Any) -> Exception:
     """A host exception, from its classes as (module, name, bases), bases first. New names go into `builtins`."""
     classes: dict[str, Any] = {}

@@ -18,5 +18,7 @@ ALL = (*WITH_OPERAND, *UNARY, *CONVERSIONS, *TEXT, *ITEMS, "enter", "exit")
 RECORD = "record"
 # Public in all but name: the underscore only keeps them apart from the fields of a named tuple or row.
 ROW_ATTRIBUTES = ("_asdict", "_fields", "_mapping", "_replace")
+# Asks what kind of object a reference stands for, if it was stored without that.
+TRAITS = "traits"
 # How `call` is asked for with a time limit. The seconds follow.
 CALL_WITHIN = "call within "

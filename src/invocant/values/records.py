@@ -1,51 +1,52 @@
-"""Values that cross as fields: dataclasses, pydantic models, named tuples, enums and histories."""
+"""What crosses of a record, an enum or a history."""
 
 import dataclasses
 import enum
-import sys
 from collections.abc import Container
 from typing import Any
 
+from invocant.values import kinds
 from invocant.values.history import History, HistoryEntry
-
-
-def is_model(kind: type) -> bool:
-    pydantic = sys.modules.get("pydantic.main")
-    return pydantic is not None and issubclass(kind, pydantic.BaseModel)
-
-
-def is_root_model(kind: type) -> bool:
-    return bool(getattr(kind, "__pydantic_root_model__", False))
-
-
-def field_names(kind: type) -> list[str] | None:
-    """The fields of a record class; None for any other class."""
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    if is_model(kind):
-        return list(kind.model_fields)  # type: ignore[attr-defined]
-    return list(kind._fields) if issubclass(kind, tuple) and hasattr(kind, "_fields") else None
 
 
 def contents(value: Any) -> Any:
     """A record's fields, or an enum member's value."""
     if isinstance(value, enum.Enum):
         return value.value
-    fields = {name: getattr(value, name, UNSET) for name in field_names(type(value)) or ()}
+    fields = {name: getattr(value, name, UNSET) for name in kinds.field_names(type(value)) or ()}
     fields |= getattr(value, "__pydantic_extra__", None) or {}
     return {name: field for name, field in fields.items() if field is not UNSET}
 
 
 UNGIVEN = "__ungiven__"  # where a model's stand-in keeps the names of the fields that were not set
+PRIVATE = "__private__"  # where a stand-in keeps its `Receipt`
 
 
-def ungiven(value: Any) -> list[list[str]]:
-    """The end of a record's payload: a model's fields that only have their default, if it has any."""
-    if is_model(type(value)):
-        names = [name for name in type(value).model_fields if name not in value.model_fields_set]
+@dataclasses.dataclass(frozen=True)
+class Receipt:
+    """For what a record holds besides its fields, which the host keeps."""
+
+    token: str
+    can_change: bool
+
+    def __deepcopy__(self, memo: Any) -> "Receipt":
+        if self.can_change:
+            raise TypeError(
+                "this record has private attributes in the host, so it cannot be copied deeply. "
+                "Make a shallow copy, or a new record from its fields"
+            )
+        return self
+
+
+def marks(value: Any, private: Any = None) -> list[Any]:
+    """The end of a record's payload, as far as needed: the fields that only have their default, then `private`."""
+    if kinds.is_model(type(value)):
+        ungiven = [name for name in type(value).model_fields if name not in value.model_fields_set]
     else:
-        names = list(getattr(value, "__dict__", {}).get(UNGIVEN, ()))
-    return [names] if names else []
+        ungiven = list(getattr(value, "__dict__", {}).get(UNGIVEN, ()))
+    if private is not None:
+        return [ungiven, private]
+    return [ungiven] if ungiven else []
 
 
 def mark_given(record: Any, names: Container[str]) -> None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 import reprlib
-import sys
-import threading
 import types
 import typing
 from collections import abc
@@ -16,8 +14,9 @@ from math import prod
 from operator import length_hint
 from typing import Any
 
-from invocant.values import typetext
+from invocant.values import kinds, records, typetext
 from invocant.values.codec.checks import MAX_OBJECTS
+from invocant.values.kinds import is_a
 from invocant.values.typetext import named_types
 
 __all__ = ["Mismatch", "coerce", "describe", "is_scalar", "is_type", "named_types"]
@@ -26,8 +25,8 @@ _SCALARS = (bool, int, float, str, bytes, type(None))
 _PLAIN = (*_SCALARS, None, Any, object, list, tuple, dict, set, frozenset)
 _NUMBER_SCHEMAS = {"int", "float", "complex", "decimal", "fraction"}
 _SCALAR_SCHEMAS = _NUMBER_SCHEMAS | {"bool", "str", "bytes", "literal", "enum", "date", "datetime", "timedelta"}
+_TO_ROWS = {"pandas": '.to_dict("records")', "polars": ".to_dicts() or .rows()", "pyarrow": ".to_pylist()"}
 _UNCHECKABLE = (abc.Iterator, abc.Collection, abc.Container, abc.Reversible, abc.AsyncIterable, abc.AsyncIterator)
-_BUILDING = threading.RLock()
 
 
 class Mismatch(ValueError):
@@ -44,11 +43,14 @@ def is_scalar(kind: Any) -> bool:
     return type(kind) is type and kind in _SCALARS
 
 
-def describe(kind: Any) -> str:
-    """The type as one would write it, then the definitions that it uses. TypeError if it cannot be checked."""
+def describe(kind: Any, libraries: bool = True) -> str:
+    """The type as one would write it, then the definitions that it uses. TypeError if it cannot be checked.
+
+    Without `libraries` the first line is that of release 0.1.0, which its stored runs are known by.
+    """
     if not all((typing.get_origin(part) or part) in _PLAIN for part in typetext.walk(kind)):
         _validator(kind)
-    return "\n".join([typetext.name(kind), *filter(None, map(typetext.definition, typetext.walk(kind)))])
+    return "\n".join([typetext.name(kind, libraries), *filter(None, map(typetext.definition, typetext.walk(kind)))])
 
 
 def coerce(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
@@ -120,37 +122,37 @@ def _cached(kind: Any, _: str) -> Any:
 
 def _build(kind: Any) -> Any:
     from pydantic import ConfigDict, TypeAdapter
-    from pydantic._internal import _generate_schema as generator
     from pydantic_core import SchemaValidator
 
-    with _BUILDING:
-        # On 3.11 pydantic turns typing.TypedDict away, only because it cannot see config inherited from its bases.
-        supported, generator._SUPPORTS_TYPEDDICT = generator._SUPPORTS_TYPEDDICT, True
-        try:
-            # In a tuple, since a record type on its own takes no config.
-            adapter = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
-            adapter.rebuild(raise_errors=True, _types_namespace={t.__name__: t for t in named_types(kind)})
-            return SchemaValidator(_tighten(adapter.core_schema), _use_prebuilt=False)
-        except Exception as error:
-            reason = str(error).partition("\n")[0]
-            raise TypeError(f"{typetext.name(kind)} cannot be checked as a return type: {reason}") from error
-        finally:
-            generator._SUPPORTS_TYPEDDICT = supported
+    from invocant.values.typeddicts import Twins
+
+    twins = Twins()
+    try:
+        # In a tuple, since a record type on its own takes no config.
+        wrapped: Any = types.GenericAlias(tuple, (twins.of(kind),))
+        adapter = TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
+        adapter.rebuild(raise_errors=True, _types_namespace={t.__name__: twins.of(t) for t in named_types(kind)})
+        return SchemaValidator(_tighten(twins.originals, adapter.core_schema), _use_prebuilt=False)
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise TypeError(f"{typetext.name(kind)} cannot be checked as a return type: {reason}") from error
 
 
-def _tighten(node: Any) -> Any:
-    """A copy of a pydantic core schema with our rules added."""
+def _tighten(originals: dict[Any, type], node: Any) -> Any:
+    """A copy of a pydantic core schema with our rules added, and the `originals` in place of their twins."""
     from pydantic_core import core_schema
 
+    if isinstance(node, type):
+        return originals.get(node, node)
     if type(node) in (list, tuple):
-        return type(node)(map(_tighten, node))
+        return type(node)(_tighten(originals, child) for child in node)
     if type(node) is not dict:
         return node
     form = node.get("type")
     if not isinstance(form, str):  # Fields or choices by name.
-        return {key: _tighten(child) for key, child in node.items()}
+        return {key: _tighten(originals, child) for key, child in node.items()}
     opaque = ("default", "metadata", "serialization", "expected", "members", "config")
-    schema: Any = {key: child if key in opaque else _tighten(child) for key, child in node.items()}
+    schema: Any = {key: child if key in opaque else _tighten(originals, child) for key, child in node.items()}
     before = core_schema.no_info_before_validator_function
     instance_of = (typing.get_origin(schema["cls"]) or schema["cls"]) if form == "is-instance" else None
     if instance_of in _UNCHECKABLE:
@@ -173,19 +175,15 @@ def _tighten(node: Any) -> Any:
 
 
 def _keyed(value: Any) -> Any:
-    return value.to_dict() if _is(value, "pandas", "Series") and value.index.is_unique else value
-
-
-def _is(value: Any, module: str, *names: str) -> bool:
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in names))
+    return value.to_dict() if is_a(value, "pandas", "Series") and value.index.is_unique else value
 
 
 def _scalar(form: str, no_bool: bool, value: Any) -> Any:
     if type(value) not in _SCALARS:
-        if _is(value, "numpy", "generic", "ndarray") and value.ndim == 0:
+        if is_a(value, "numpy", "generic", "ndarray") and value.ndim == 0:
             # With nanoseconds, .item() gives an int.
             value = (value.astype(f"{value.dtype.kind}8[us]") if value.dtype.kind in "mM" else value).item()
-        elif form in ("int", "fraction") and _is(value, "decimal", "Decimal") and abs(value.adjusted()) > 4300:
+        elif form in ("int", "fraction") and is_a(value, "decimal", "Decimal") and abs(value.adjusted()) > 4300:
             raise ValueError("the number has too many digits")
     if form == "fraction" and type(value) is str and re.search(r"[eE][-+]?[\d_]{5}", value):
         raise ValueError("the number has too many digits")
@@ -204,6 +202,9 @@ def _record(kind: type, value: Any, validate: Any) -> Any:
         return coerce(type(value), value)  # As its base it would lose fields.
     result = validate(value)
     if type(value) is kind:  # Validation resets what is not passed to __init__.
+        for mark in (records.UNGIVEN, records.PRIVATE):  # of a stand-in
+            if mark in getattr(value, "__dict__", ()):
+                vars(result)[mark] = vars(value)[mark]
         if private := getattr(value, "__pydantic_private__", None):
             result.__pydantic_private__ = dict(private)
         for field in getattr(kind, "__dataclass_fields__", {}).values():
@@ -223,7 +224,7 @@ class _Lister:
 
     def read(self, value: Any) -> list[Any]:
         if id(value) not in self.seen:
-            is_array = _is(value, "numpy", "ndarray") and value.dtype.kind not in "mM"  # .tolist() makes those ints.
+            is_array = is_a(value, "numpy", "ndarray") and value.dtype.kind not in "mM"  # .tolist() makes those ints.
             size = prod(filter(None, value.shape)) if is_array else length_hint(value)
             items = [] if size > self.left else value.tolist() if is_array else list(islice(value, self.left + 1))
             self.left -= max(size, length_hint(items))
@@ -239,6 +240,7 @@ _lister: ContextVar[_Lister] = ContextVar("lister")
 def _listed(value: Any) -> Any:
     if isinstance(value, list | tuple | set | frozenset | str | bytes | bytearray | abc.Mapping | abc.MutableSequence):
         return value
-    if _is(value, "pandas", "DataFrame"):  # Iterating gives its column names.
-        raise ValueError('a DataFrame is not a list: convert it, as with .to_dict("records")')
+    if table := kinds.table_name(type(value)):  # Iterating gives its columns, or their names.
+        library, name = table
+        raise ValueError(f"a {name} is not a list: convert it, as with {_TO_ROWS[library]}")
     return _lister.get().read(value) if isinstance(value, abc.Iterable) else value

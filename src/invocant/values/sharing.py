@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from invocant.values import records
-from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS, VERSION, forms
+from invocant.values import kinds, records
+from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS
+from invocant.values.kinds import ATOMS
 
-_FIXED = frozenset({type(None), bool, int, float, str, bytes})
-_DICTS = frozenset({dict, OrderedDict, Counter, defaultdict})
+DICTS = frozenset({dict, OrderedDict, Counter, defaultdict})
 _SEQUENCES = frozenset({list, tuple, deque})
 
 Path = tuple[int | str, ...]  # a number is a position, in a dict too; text is the name of a field
@@ -25,13 +25,13 @@ class Shared:
 
 def mark(value: Any, is_copied: IsCopied) -> Any:
     """`value` itself, or a `Shared` if a part that can change occurs in it twice."""
-    if type(value) in _FIXED or not _has_repeats(value, is_copied):
+    if type(value) in ATOMS or not _has_repeats(value, is_copied):
         return value
     first: dict[int, Path] = {}
     links: list[tuple[Path, Path]] = []
 
     def visit(part: Any, path: Path) -> None:
-        if type(part) in _FIXED or len(path) > MAX_DEPTH:
+        if type(part) in ATOMS or len(path) > MAX_DEPTH:
             return
         if id(part) in first:
             links.append((path, first[id(part)]))
@@ -49,17 +49,17 @@ def mark(value: Any, is_copied: IsCopied) -> Any:
 
 
 def _can_change(kind: type, is_copied: IsCopied) -> bool:
-    return kind.__hash__ is None and bool(kind is list or forms.of(kind, VERSION) or is_copied(kind))
+    return kind.__hash__ is None and bool(kinds.is_data(kind) or is_copied(kind))
 
 
 def _is_record(kind: type, is_copied: IsCopied) -> bool:
-    return records.field_names(kind) is not None and bool(is_copied(kind))
+    return kinds.field_names(kind) is not None and bool(is_copied(kind))
 
 
 def _children(part: Any, is_copied: IsCopied) -> Iterable[tuple[Any, Any]]:
     kind = type(part)
-    if kind in _SEQUENCES or kind in _DICTS:
-        return enumerate(part.values() if kind in _DICTS else part)
+    if kind in _SEQUENCES or kind in DICTS:
+        return enumerate(part.values() if kind in DICTS else part)
     return records.contents(part).items() if _is_record(kind, is_copied) else ()
 
 
@@ -68,10 +68,10 @@ def _has_repeats(value: Any, is_copied: IsCopied) -> bool:
     level: list[Any] = [value]
     seen: set[int] = set()
     for _ in range(MAX_DEPTH):
-        kinds = set(map(type, level))
+        classes = set(map(type, level))
         below: list[Any] = []
-        for kind in kinds - _FIXED:
-            parts: list[Any] = level if len(kinds) == 1 else [part for part in level if type(part) is kind]
+        for kind in classes - ATOMS:
+            parts: list[Any] = level if len(classes) == 1 else [part for part in level if type(part) is kind]
             if _can_change(kind, is_copied):
                 expected = len(seen) + len(parts)
                 seen.update(map(id, parts))
@@ -79,7 +79,7 @@ def _has_repeats(value: Any, is_copied: IsCopied) -> bool:
                     return True
             if kind in _SEQUENCES:
                 below += chain.from_iterable(parts)
-            elif kind in _DICTS:
+            elif kind in DICTS:
                 below += chain.from_iterable(map(dict.values, parts))
             elif _is_record(kind, is_copied):
                 below += chain.from_iterable(records.contents(part).values() for part in parts)
@@ -95,7 +95,7 @@ def restore(value: Any, links: list[tuple[Path, Path]]) -> Any:
     keys: dict[int, list[Any]] = {}
 
     def key(holder: Any, step: Any) -> Any:
-        if type(holder) not in _DICTS:
+        if type(holder) not in DICTS:
             return step
         if id(holder) not in keys:
             keys[id(holder)] = list(holder)

@@ -41,12 +41,14 @@ class Change(NamedTuple):
     kept: list[tuple[Any, Path]]  # the places in `content` for parts that model code has already
 
 
-def callable_spec(name: str, *more: str, awaited: bool = False) -> bytes:
+def bare_spec(name: str, *more: str, awaited: bool = False) -> bytes:
+    """For an object whose class is not described."""
     operations = ["hash", "bool", "len", "contains", "getitem", "setitem", "delitem", "iter", "next", "enter", "exit"]
-    return codec.encode(tuple(Traits([], name, FORM, [*operations, *more], [], [""] * awaited, "", [], [])), repr)
+    traits = Traits([], name, FORM, [*operations, *more], [], [""] if awaited else [], "", [], [])
+    return codec.encode(tuple(traits), repr)
 
 
-_ASYNC = callable_spec("Function", "call", awaited=True)
+_ASYNC = bare_spec("Function", "call", awaited=True)
 
 
 def function_spec(awaited: bool) -> bytes | None:

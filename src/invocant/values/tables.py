@@ -1,7 +1,8 @@
 """The top of a pandas, polars or Arrow table, read the same way for each."""
 
-import sys
 from typing import Any, NamedTuple
+
+from invocant.values import kinds
 
 ROWS = 20
 COLUMNS = 60
@@ -20,20 +21,21 @@ class Column(NamedTuple):
 
 
 def table(value: Any) -> Table | None:
-    if kind := _kind(value, "pandas DataFrame", "polars DataFrame"):
-        return Table(kind, list(value.columns[:COLUMNS]), value)
-    if kind := _kind(value, "pyarrow Table", "pyarrow RecordBatch"):
-        return Table(kind, value.column_names[:COLUMNS], value)
-    return None
+    if not (found := kinds.table_name(type(value))):
+        return None
+    library, name = found
+    names = value.column_names if library == "pyarrow" else value.columns
+    return Table(f"{library} {name}", list(names[:COLUMNS]), value)
 
 
 def column(value: Any) -> Column | None:
     """A polars or Arrow column. A pandas Series also has labels, and is described with those."""
-    if kind := _kind(value, "polars Series"):
-        return Column(kind, str(value.dtype), value.head(ROWS).to_list())
-    if kind := _kind(value, "pyarrow Array", "pyarrow ChunkedArray"):
-        return Column(kind, str(value.type), value.slice(0, ROWS).to_pylist())
-    return None
+    if not kinds.is_column(type(value)):
+        return None
+    if kinds.is_a(value, "polars", "Series"):
+        return Column("polars Series", str(value.dtype), value.head(ROWS).to_list())
+    name = "ChunkedArray" if kinds.is_a(value, "pyarrow", "ChunkedArray") else "Array"
+    return Column(f"pyarrow {name}", str(value.type), value.slice(0, ROWS).to_pylist())
 
 
 def corner(table: Table, at: int) -> Column:
@@ -44,12 +46,3 @@ def corner(table: Table, at: int) -> Column:
     found = column(table.value.to_series(at) if table.kind == "polars DataFrame" else table.value.column(at))
     assert found
     return found
-
-
-def _kind(value: Any, *kinds: str) -> str | None:
-    """The first of these that `value` is, found without importing its library."""
-    for kind in kinds:
-        module, name = kind.split()
-        if isinstance(value, getattr(sys.modules.get(module), name, ())):
-            return kind
-    return None

@@ -8,27 +8,14 @@ import reprlib
 import types
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+
+from invocant.values import kinds
 
 _CONSTRAINTS = "gt ge lt le multiple_of min_length max_length pattern max_digits decimal_places description"
 
 
-def _is_typed_dict(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, dict) and hasattr(kind, "__required_keys__")
-
-
-def _is_named(kind: Any) -> bool:
-    if not isinstance(kind, type):
-        return False
-    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-    return is_named_tuple or issubclass(kind, enum.Enum) or dataclasses.is_dataclass(kind) or _is_model(kind)
-
-
-def _is_model(kind: Any) -> bool:
-    return hasattr(kind, "__pydantic_fields__")
-
-
-def _target(kind: Any) -> Any:
+def target(kind: Any) -> Any:
     """What a NewType or an alias stands for."""
     attribute = {"NewType": "__supertype__", "TypeAliasType": "__value__"}.get(type(kind).__name__)
     return getattr(kind, attribute) if attribute else None
@@ -42,26 +29,33 @@ def hints(kind: type) -> dict[str, Any]:
         return dict(getattr(kind, "__annotations__", {}))
 
 
-def _fields(kind: Any) -> Iterator[tuple[str, Any, str, list[Any]]]:
-    """The name, type, default (as text) and metadata of each field of a record."""
-    if not (_is_typed_dict(kind) or _is_named(kind)) or issubclass(kind, enum.Enum):
+class _Field(NamedTuple):
+    name: str
+    hint: Any
+    default: str  # as text; "" if it has none
+    metadata: list[Any]
+
+
+def _fields(kind: Any) -> Iterator[_Field]:
+    if not (kinds.is_typed_dict(kind) or kinds.can_stand_in(kind)) or issubclass(kind, enum.Enum):
         return
-    if _is_model(kind):
-        for key, info in kind.__pydantic_fields__.items():
-            yield key, info.annotation, _default(info), [info]
+    if kinds.is_model(kind):
+        for key, info in kind.model_fields.items():
+            yield _Field(key, info.annotation, _default(info), [info])
         return
     known = hints(kind)
     if dataclasses.is_dataclass(kind):
         for field in dataclasses.fields(kind):
             info = [] if isinstance(field.default, str) else [field.default]  # It may be a pydantic Field.
-            yield field.name, known.get(field.name, field.type), _default(field), [*info, field.metadata]
-    elif _is_typed_dict(kind):
+            yield _Field(field.name, known.get(field.name, field.type), _default(field), [*info, field.metadata])
+    elif kinds.is_typed_dict(kind):
         for key, hint in known.items():
-            marked = get_origin(hint) in (typing.Required, typing.NotRequired)
-            yield key, hint if marked or key in kind.__required_keys__ else typing.NotRequired[hint], "", []
+            is_marked = get_origin(hint) in (typing.Required, typing.NotRequired)
+            yield _Field(key, hint if is_marked or key in kind.__required_keys__ else typing.NotRequired[hint], "", [])
     else:
         for key in kind._fields:
-            yield key, known.get(key, Any), _value(kind._field_defaults[key]) if key in kind._field_defaults else "", []
+            default = _value(kind._field_defaults[key]) if key in kind._field_defaults else ""
+            yield _Field(key, known.get(key, Any), default, [])
 
 
 def _default(field: Any) -> str:
@@ -100,7 +94,7 @@ def walk(kind: Any) -> list[Any]:
         args = get_args(part)[:1] if origin is Annotated else get_args(part)
         if origin is Literal:
             args = tuple(type(arg) for arg in args if isinstance(arg, enum.Enum))
-        for child in (origin, *args, _target(part), *(hint for _, hint, _, _ in _fields(part))):
+        for child in (origin, *args, target(part), *(field.hint for field in _fields(part))):
             if child is not None and child is not ... and id(child) not in seen:
                 seen.add(id(child))
                 found.append(child)
@@ -109,44 +103,72 @@ def walk(kind: Any) -> list[Any]:
 
 def named_types(kind: Any) -> list[type]:
     """The dataclasses, pydantic models, NamedTuples and enums in `kind`, however deep."""
-    return [part for part in walk(kind) if _is_named(part)]
+    return [part for part in walk(kind) if kinds.can_stand_in(part)]
 
 
-def name(kind: Any) -> str:
-    """A type as one would write it."""
+def name(kind: Any, libraries: bool = True) -> str:
+    """A type as one would write it. With `libraries`, a table or a column has its library's name before its own."""
+
+    def names(parts: Any, separator: str = ", ") -> str:
+        return separator.join(name(part, libraries) for part in parts)
+
     origin, args = get_origin(kind), get_args(kind)
     if isinstance(kind, list):
-        return f"[{', '.join(map(name, kind))}]"
+        return f"[{names(kind)}]"
     if origin is Annotated:
         notes = _notes(args[1:])
-        return f"Annotated[{name(args[0])}, {', '.join(notes)}]" if notes else name(args[0])
+        return f"Annotated[{names(args[:1])}, {', '.join(notes)}]" if notes else names(args[:1])
     if origin is Literal:
         return f"Literal[{', '.join(_value(arg) if isinstance(arg, enum.Enum) else repr(arg) for arg in args)}]"
     if origin in (typing.Union, types.UnionType):
-        return " | ".join(map(name, args))
+        return names(args, " | ")
     if origin is not None:
-        return f"{name(origin)}[{', '.join(map(name, args))}]" if args else name(origin)
+        return name(origin, libraries) + (f"[{names(args)}]" if args else "")
     if kind is type(None) or kind is ...:
         return "..." if kind is ... else "None"
+    if libraries and isinstance(kind, type) and _is_tabular(kind):
+        return f"{kinds.library(kind)}.{kind.__name__}"
     return str(getattr(kind, "__forward_arg__", None) or getattr(kind, "__name__", kind))
+
+
+def _is_tabular(kind: type) -> bool:
+    """The libraries use the same names for these."""
+    has_rows = kinds.table_name(kind) or kinds.is_column(kind) or kinds.extends(kind, "pandas", "Series")
+    return bool(has_rows) and kinds.is_data(kind)
 
 
 def definition(kind: Any) -> str:
     """The definition of a record, an enum or an alias; "" for other types."""
-    if get_origin(kind) is None and (target := _target(kind)) is not None:
-        return f"{name(kind)} = {name(target)}"
-    if not (_is_named(kind) or _is_typed_dict(kind)):
+    if get_origin(kind) is None and (meant := target(kind)) is not None:
+        return f"{name(kind)} = {name(meant)}"
+    if not (kinds.can_stand_in(kind) or kinds.is_typed_dict(kind)):
         return ""
-    lines, base = [], "(TypedDict)" if _is_typed_dict(kind) else "(NamedTuple)" if issubclass(kind, tuple) else ""
+    lines = []
     doc = " ".join((vars(kind).get("__doc__") or "").split())
     if doc and not doc.startswith(f"{kind.__name__}("):  # Dataclasses and NamedTuples make one up.
         lines.append(f'"""{doc}"""')
     if issubclass(kind, enum.Enum):
-        base = "(Enum)"
         lines += [f"{key} = {member.value!r}" for key, member in kind.__members__.items()]
-    for key, hint, default, metadata in _fields(kind):
-        if get_origin(hint) is Annotated:
-            hint, *metadata = *get_args(hint), *metadata
-        notes = ", ".join(_notes(metadata))
-        lines.append(f"{key}: {name(hint)}{default and ' = ' + default}{notes and '  # ' + notes}")
-    return "\n    ".join([f"class {kind.__name__}{base}:", *(lines or ["pass"])])
+    lines += map(_line, _fields(kind))
+    return "\n    ".join([f"class {kind.__name__}{_base(kind)}:", *(lines or ["pass"])])
+
+
+def _base(kind: type) -> str:
+    if issubclass(kind, enum.Enum):
+        return "(Enum)"
+    if kinds.is_typed_dict(kind):
+        return "(TypedDict)"
+    return "(NamedTuple)" if issubclass(kind, tuple) else ""
+
+
+def _line(field: _Field) -> str:
+    hint, metadata = field.hint, field.metadata
+    if get_origin(hint) is Annotated:
+        hint, *annotations = get_args(hint)
+        metadata = [*annotations, *metadata]
+    line = f"{field.name}: {name(hint)}"
+    if field.default:
+        line += f" = {field.default}"
+    if notes := ", ".join(_notes(metadata)):
+        line += f"  # {notes}"
+    return line

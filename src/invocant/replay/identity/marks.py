@@ -19,9 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from invocant.sandbox.boundary import classes
-from invocant.values import codec, records
-from invocant.values.codec import forms
-from invocant.values.history import History, HistoryEntry
+from invocant.values import codec, kinds, records
+from invocant.values.kinds import Kind
 
 Marks = dict[str, bytes]
 
@@ -86,11 +85,12 @@ class Identity:
 
     def _data(self, name: str, value: Any) -> bytes:
         def refer(item: Any) -> Any:
-            kind = type(item)
-            if isinstance(item, History | HistoryEntry):
+            cls = type(item)
+            kind = kinds.of(cls)
+            if kind is Kind.HISTORY:
                 return records.pack_history(item)
-            if classes.is_plain(kind) or classes.is_value(kind):
-                return classes.path_of(kind), records.contents(item)
+            if kind in (Kind.RECORD, Kind.ENUM) or kinds.is_value(cls):
+                return classes.path_of(cls), records.contents(item)
             self.objects.append((name if item is value else f"{name}[]", item))
             return None
 
@@ -110,7 +110,7 @@ def _mark(data: bytes, value: Any = None) -> bytes:
 
 def _labels(name: str, value: Any) -> Marks:
     """The simple fields of a small dict or a record, which may say what item it stands for."""
-    if type(value) is not dict and records.field_names(type(value)) is None:
+    if type(value) is not dict and kinds.field_names(type(value)) is None:
         return {}
     fields = value if type(value) is dict else records.contents(value)
     if not isinstance(fields, dict) or len(fields) > 100:
@@ -176,7 +176,7 @@ class _Fields:
     def _sample(self, value: Any, depth: int = 0) -> Any:
         """The value, or its size and its start: an object may hold gigabytes, and many calls may share it."""
         kind = type(value)
-        is_data = forms.of(kind, codec.VERSION) is not None
+        is_data = kinds.is_data(kind)
         if is_data and getattr(value, "shape", None):  # an array or a table
             self._room -= len(value)
             return value.shape, value[:MAX_ITEMS]
@@ -229,7 +229,7 @@ class _Fields:
         for base in _BUILTIN_DATA:
             if isinstance(item, base):
                 yield "__value__", base(item)
-        if not _is_library(kind.__module__) or records.field_names(kind) is not None:
+        if not _is_library(kind.__module__) or kinds.field_names(kind) is not None:
             yield from _attributes(item)
         elif kind.__eq__ is not object.__eq__ or isinstance(item, io.BytesIO | io.StringIO):
             yield "__value__", _value_of(item)

@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 
 from invocant.sandbox.boundary import losses
 from invocant.sandbox.boundary.lending import Boundary, Lent
+from invocant.sandbox.boundary.repeats import Joiner
 from invocant.values import codec, returns, typetext
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _hints: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
-_shapes: WeakKeyDictionary[Any, dict[bool, "_Shape"]] = WeakKeyDictionary()
+_shapes: WeakKeyDictionary[Any, dict[bool, "_Shape | None"]] = WeakKeyDictionary()
 
 
 def _annotated(tool: Any) -> Any:
@@ -101,7 +102,8 @@ class _Shape:
         if self.is_simple and not kwargs and len(args) == len(self.positional):
             return self.positional
         try:
-            self.signature and self.signature.bind(*args, **kwargs)
+            if self.signature:
+                self.signature.bind(*args, **kwargs)
         except TypeError:
             if not self.is_borrowed:
                 raise
@@ -120,14 +122,15 @@ class _Shape:
         return hint
 
 
-def _shape(tool: Any) -> _Shape:
+def _shape(tool: Any) -> _Shape | None:
+    """None for a tool without annotations."""
     is_method = isinstance(tool, types.MethodType)
     try:
         known = _shapes.setdefault(tool.__func__ if is_method else tool, {})
     except TypeError:  # it cannot be hashed or weakly referred to
-        return _Shape(tool)
+        known = {}
     if is_method not in known:
-        known[is_method] = _Shape(tool)
+        known[is_method] = _Shape(tool) if hints(tool) else None
     return known[is_method]
 
 
@@ -137,24 +140,39 @@ class Arguments:
     def __init__(self, boundary: Boundary, data: bytes, tool: Any, names: set[str]) -> None:
         """`names` collects the aliases of the host objects among them."""
         self._boundary = boundary
-        self._shape = _shape(tool) if tool is not None and hints(tool) else None
+        self._shape = _shape(tool) if tool is not None else None
         self._checked: dict[int, Any] = {}
         declared = Any if self._shape and self._shape.hints else None
         match boundary.decode(data, declared, checked=self._checked, names=names):
-            case tuple(args), dict(kwargs) if all(isinstance(name, str) for name in kwargs):
-                self.args, self.kwargs = args, kwargs
+            case tuple(args), dict(kwargs), *repeats if all(isinstance(name, str) for name in kwargs):
+                self.args = args
+                self.kwargs = kwargs
+                self._repeats = repeats
             case _:
                 raise codec.Malformed("not the arguments of a call")
 
     def coerce(self, tool_name: str) -> None:
-        if not (shape := self._shape):
-            return
         try:
-            pairs = zip(shape.names_for(self.args, self.kwargs), self.args, strict=True)
-            self.args = tuple([self._one(name, shape.hints.get(name, Any), value) for name, value in pairs])
-            self.kwargs = {name: self._one(name, shape.keyword_hint(name), v) for name, v in self.kwargs.items()}
+            if self._shape:
+                self._convert(self._shape)
+            if self._repeats:  # afterwards, since pydantic copies what it checks
+                self._join_repeats()
         except TypeError as error:
             raise TypeError(f"{error}; {tool_name} did not run") from None
+
+    def _convert(self, shape: _Shape) -> None:
+        pairs = zip(shape.names_for(self.args, self.kwargs), self.args, strict=True)
+        self.args = tuple([self._one(name, shape.hints.get(name, Any), value) for name, value in pairs])
+        if self.kwargs:
+            self.kwargs = {name: self._one(name, shape.keyword_hint(name), v) for name, v in self.kwargs.items()}
+
+    def _join_repeats(self) -> None:
+        joiner = Joiner(self._boundary, (*self.args, *self.kwargs.values()))
+        for link in self._repeats:
+            joiner.join(link)
+        count = len(self.args)
+        self.args = joiner.arguments[:count]
+        self.kwargs = dict(zip(self.kwargs, joiner.arguments[count:], strict=True))
 
     def _one(self, name: str, hint: Any, value: Any) -> Any:
         if type(value) is hint or hint is Any or (value is None and self._shape and name in self._shape.optional):

@@ -1,19 +1,19 @@
 """Notice what a tool does to the copies that it is given."""
 
 import operator
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from invocant.sandbox.boundary import private
 from invocant.sandbox.boundary.lending import Boundary
-from invocant.sandbox.boundary.text import is_data
-from invocant.values import records
-from invocant.values.sharing import Path
+from invocant.sandbox.boundary.private import Private
+from invocant.values import kinds, records
+from invocant.values.kinds import ATOMS
+from invocant.values.sharing import DICTS, Path
 from invocant.values.specs import Change
 
-_FIXED = frozenset({type(None), bool, int, float, str, bytes})
-_DICTS = (dict, OrderedDict, Counter, defaultdict)
 _MISSING = object()
 
 
@@ -23,10 +23,11 @@ class _Part:
     path: Path
     shape: str
     before: Any
+    private: Private | None = None  # of a record, before
 
 
 def can_change(arguments: Iterable[Any]) -> bool:
-    return not _FIXED.issuperset(map(type, arguments))
+    return not ATOMS.issuperset(map(type, arguments))
 
 
 class Snapshot:
@@ -42,24 +43,25 @@ class Snapshot:
 
     def _visit_all(self, children: Iterable[tuple[Any, Any]], path: Path) -> None:
         for step, child in children:
-            if type(child) not in _FIXED and id(child) not in self._parts:
+            if type(child) not in ATOMS and id(child) not in self._parts:
                 self._visit(child, (*path, step))
 
     def _visit(self, value: Any, path: Path) -> None:
         kind = type(value)
         if kind in (list, tuple, deque):
             shape = "items"
-        elif kind in _DICTS:
+        elif kind in DICTS:
             shape = "pairs"
-        elif kind.__hash__ is None and is_data(kind):
+        elif kind.__hash__ is None and kinds.is_data(kind):
             shape = "whole"
-        elif records.field_names(kind) is not None and not self._boundary.is_lent(value):
+        elif kinds.field_names(kind) is not None and not self._boundary.is_lent(value):
             shape = "fields"
         else:
             return
         before = self._state(value, shape)
-        self._parts[id(value)] = _Part(value, path, shape, before)
+        part = self._parts[id(value)] = _Part(value, path, shape, before)
         if shape == "fields":
+            part.private = private.held_by(value, before)
             self._visit_all(before.items(), path)
         elif shape != "whole" and can_change(children := value.values() if shape == "pairs" else value):
             self._visit_all(enumerate(children), path)
@@ -76,6 +78,8 @@ class Snapshot:
         if part.shape == "whole":
             return bool(now != part.before)
         if part.shape == "fields":
+            if private.differ(part.private, private.held_by(part.value, now)):
+                return True
             return any(item is not part.before.get(name, _MISSING) for name, item in now.items())
         return len(now) != len(part.before) or not all(map(operator.is_, now, part.before))
 
@@ -87,6 +91,8 @@ class Snapshot:
             fields = records.contents(part.value)
             self._boundary.vouch_for(part.value)
             content = {name: item for name, item in fields.items() if item is not part.before.get(name, _MISSING)}
+            if private.differ(part.private, held := private.held_by(part.value, fields)):
+                content[records.PRIVATE] = held
         else:
             content = list(part.value) if part.shape == "items" else dict(part.value)
         children = enumerate(content) if part.shape == "items" else content.items()

@@ -1,7 +1,6 @@
 """Which values are copied across the boundary, and which stay in the host behind a reference."""
 
 import dataclasses
-import enum
 import functools
 import hashlib
 import inspect
@@ -14,15 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from invocant.options import Option
-from invocant.sandbox.boundary import classes, losses, traits
-from invocant.values import codec, operators, records, returns, sharing
+from invocant.sandbox.boundary import classes, losses, private, text, traits
+from invocant.sandbox.boundary.private import Private
+from invocant.values import codec, kinds, operators, records, returns, sharing
 from invocant.values.codec import Malformed, Untransferable
 from invocant.values.exceptions import DeadReference
-from invocant.values.history import History, HistoryEntry
-from invocant.values.preview import methods
-
-_INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.CellType)
-_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial)
+from invocant.values.interfaces import methods
+from invocant.values.kinds import Kind
 
 
 @dataclasses.dataclass(slots=True)
@@ -40,19 +37,11 @@ class Lent:
     @property
     def is_function(self) -> bool:
         """A function shows no attributes: `partial(f, key=...)` keeps secrets in public ones."""
-        return isinstance(self.value, _FUNCTIONS)
+        return isinstance(self.value, kinds.FUNCTIONS)
 
 
 def identity(value: Any) -> Any:
     return (id(value.__self__), value.__name__) if isinstance(value, types.MethodType) else id(value)
-
-
-def _powerful_base(kind: type) -> type | None:
-    """Users expect these to be copied. By reference, their methods would read, write and evaluate in the host."""
-    found = (
-        b for b in kind.__mro__ if b.__module__.partition(".")[0] in ("pandas", "pathlib") or b.__name__ == "ndarray"
-    )
-    return next(found, None)
 
 
 def is_public(owner: Any, name: str) -> bool:
@@ -62,7 +51,7 @@ def is_public(owner: Any, name: str) -> bool:
     """
     if (listed := getattr(type(owner), "__lends__", None)) is not None:
         return name in listed
-    if records.is_model(owner if isinstance(owner, type) else type(owner)):
+    if kinds.is_model(owner if isinstance(owner, type) else type(owner)):
         inherited = name in vars(sys.modules["pydantic.main"].BaseModel)
         if inherited and name not in ("model_dump", "model_dump_json", "model_copy"):
             return False
@@ -85,6 +74,7 @@ class Boundary:
         self.outer: Boundary | None = None  # of the tree whose tool made this one
         self._sent: set[bytes] = set()  # digests of records with validators, as the host had them
         self._by_identity: dict[Any, Lent] = {}
+        self._private: dict[str, Private] = {}  # by the token that the sandbox has for it
         self._specs: dict[type, bytes | None] = {}
         self._full_specs: dict[bytes, bytes] = {}  # by spec: with the class's behaviour
         self._describe = traits.Describer()
@@ -107,63 +97,78 @@ class Boundary:
 
         `version=1` gives the bytes and the reference ids of release 0.1.0.
         """
-        numbers = itertools.count()
+        if type(value) in kinds.ATOMS:
+            return codec.encode(value, _refuse)
+        if not origin and version is None:
+            with suppress(Untransferable):
+                return self.encode(value, origin, source=source, on_path=on_path, version=1)
+        format_version = version or codec.VERSION
         is_described = bool(origin) and version != 1  # with how its objects and classes behave
+        numbers = itertools.count()
+        private_numbers = itertools.count()
 
         def refer(item: Any) -> Any:
-            kind = type(item)
-            if kind is sharing.Shared:
+            cls = type(item)
+            if cls is sharing.Shared:
                 return "shared", item.value, item.links
-            if isinstance(item, History | HistoryEntry):
+            if cls is Private:
+                token = f"{origin}#private{next(private_numbers)}"
+                self._private[token] = item
+                return "private", token, item.can_change
+            if spec := self._copied(cls):
+                return self._record(item, spec, is_sent=bool(origin), is_described=is_described)
+            kind = kinds.of(cls, format_version)
+            if kind is Kind.HISTORY:
                 return records.pack_history(item)
-            if spec := self._copied(kind):
-                fields = records.contents(item)
-                if origin and classes.has_validators(kind):
-                    with suppress(Untransferable):  # what only version 1 lets cross
-                        self._sent.add(self._digest(spec, fields))
-                if not is_described:
-                    return "record", spec, fields
-                return "record", self._in_full(spec), fields, *records.ungiven(item)
-            if isinstance(item, _INTERNALS) or (source and isinstance(item, type | types.ModuleType)):
-                raise Untransferable(f"a {kind.__name__} object is not available to model code")
+            if kind is Kind.REFUSED:
+                raise Untransferable(kinds.refusal(cls, format_version))
+            if source and kind in (Kind.CLASS, Kind.MODULE):
+                raise Untransferable(f"a {cls.__name__} object is not available to model code")
             if isinstance(item, Option):
-                raise Untransferable(f"{kind.__name__} is an option: pass it positionally, or enter it with `with`")
-            if isinstance(item, types.ModuleType):
+                raise Untransferable(f"{cls.__name__} is an option: pass it positionally, or enter it with `with`")
+            if kind is Kind.MODULE:
                 return "module", item.__name__, getattr(item, "__file__", None)
-            if isinstance(item, type) and (spec := self._copied(item)):
+            if kind is Kind.CLASS and (spec := self._copied(item)):
                 return "class", self._in_full(spec) if is_described else spec
-            if not isinstance(item, type) and (base := _powerful_base(kind)):
-                plain = {"pandas": "DataFrame", "pathlib": "Path"}.get(base.__module__.partition(".")[0], "ndarray")
-                raise Untransferable(f"a {kind.__name__} cannot be copied; give a plain {plain} or other data")
             if not origin:
-                return "ref", records.contents(item) if classes.is_value(kind) else None
+                return "ref", records.contents(item) if kinds.is_value(cls) else None
             lent = self._lend(item, f"{origin}#{next(numbers)}", name if item is value else "", source)
             return "ref", lent.id, callable(item), lent.methods, *(lent.traits if is_described else ())
 
-        if not origin and version is None:
-            with suppress(Untransferable):
-                return codec.encode(value, refer, on_path=on_path, version=1)
         marked = sharing.mark(value, self._copied) if is_described else value
-        return codec.encode(marked, refer, on_path=on_path, version=version or codec.VERSION)
+        return codec.encode(marked, refer, on_path=on_path, version=format_version)
+
+    def _record(self, record: Any, spec: bytes, is_sent: bool, is_described: bool) -> tuple[Any, ...]:
+        fields = records.contents(record)
+        if is_sent and classes.has_validators(type(record)):
+            with suppress(Untransferable):  # what only version 1 lets cross
+                self._sent.add(self._digest(spec, fields))
+        if not is_described:
+            return "record", spec, fields
+        return "record", self._in_full(spec), fields, *records.marks(record, private.held_by(record, fields))
 
     def encode_result(self, value: Any) -> bytes:
         """For a later process, which has only the objects that it is given as inputs."""
 
         def refer(item: Any) -> Any:
-            kind = type(item)
+            cls = type(item)
             if lent := self._by_identity.get(identity(item)):
                 return "ref", lent.id, ""
-            if isinstance(item, History | HistoryEntry):
+            if kinds.of(cls) is Kind.HISTORY:
                 return records.pack_history(item)
-            if (isinstance(item, enum.Enum) or records.field_names(kind) is not None) and (spec := self._spec(kind)):
-                return "record", spec, records.contents(item), *records.ungiven(item)
+            if kinds.can_stand_in(cls) and (spec := self._spec(cls)):
+                fields = records.contents(item)
+                held = private.held_by(item, fields)
+                if held and any(map(text.is_secret_name, held.attributes)):
+                    raise Untransferable(f"a private attribute of this {cls.__name__} may hold a secret")
+                return "record", spec, fields, *records.marks(item, held.attributes if held else None)
             return _refuse(item)
 
         return codec.encode(value, refer)
 
-    def encode_classes(self, kinds: Iterable[type]) -> bytes:
+    def encode_classes(self, declared: Iterable[type]) -> bytes:
         """Stand-ins for model code to build values with. Here a class may have methods; they stay behind."""
-        specs = {kind: spec for kind in kinds if (spec := self._spec(kind))}
+        specs = {kind: spec for kind in declared if (spec := self._spec(kind))}
         return codec.encode(list(specs), lambda kind: ("class", self._in_full(specs[kind])))
 
     def is_lent(self, value: Any) -> bool:
@@ -182,7 +187,7 @@ class Boundary:
         """Paths that coercion made from model code's text grant nothing either."""
 
         def fields(item: Any) -> Any:
-            is_copy = records.field_names(type(item)) is not None and not self.is_lent(item)
+            is_copy = kinds.field_names(type(item)) is not None and not self.is_lent(item)
             return records.contents(item) if is_copy else None
 
         with suppress(Untransferable):
@@ -212,9 +217,9 @@ class Boundary:
                     if names is not None:
                         names.update(self.aliases(lent, method, value))
                     return checked.setdefault(id(value), value)
-                case "record", bytes(spec), body, *ungiven:
+                case "record", bytes(spec), body, *marks:
                     record = self._rebuild(spec, body, ours, checked, is_argument=names is not None)
-                    classes.mark_ungiven(record, ungiven)
+                    self._mark(record, marks, ours)
                     return checked.setdefault(id(record), record)
                 case "own", str(name), body:
                     if declared is None:
@@ -239,12 +244,28 @@ class Boundary:
         kind = self._class(spec, ours)
         if classes.has_validators(kind) and (ours or self._digest(spec, body) in self._sent):
             return classes.assemble(kind, body)  # unchanged, and validators may not be safe to run twice
-        given = body.get("root", body) if records.is_root_model(kind) and type(body) is dict else body
+        given = body.get("root", body) if kinds.is_root_model(kind) and type(body) is dict else body
         record = returns.coerce(kind, given, checked)
         if is_argument:
             losses.refuse(given, record)
             self.note_paths(record)
         return record
+
+    def _mark(self, record: Any, marks: list[Any], ours: bool) -> None:
+        """`marks` is from `records.marks`."""
+        cls = type(record)
+        if marks:
+            classes.mark_ungiven(record, marks[0])
+        match marks:
+            case _, dict(attributes) if ours:
+                Private(cls, attributes).put_in(record)
+            case _, str(token):
+                if token not in self._private:
+                    lost = f"the private attributes of this {cls.__name__} were lost when the host restarted"
+                    raise DeadReference(f"{lost}; get it again")
+                if self._private[token].owner is not cls:
+                    raise Malformed("not the private attributes of this record")
+                self._private[token].put_in(record)
 
     def find(self, id: str) -> Lent:
         if id not in self.lent:
@@ -253,10 +274,14 @@ class Boundary:
 
     def aliases(self, lent: Lent, attribute: str, function: Any) -> set[str]:
         """Every name by which the user may know this object, or this attribute of it."""
-        names, owners = {*lent.aliases, *self._names(function)}, lent.aliases
-        if not attribute and isinstance(function, types.MethodType | types.BuiltinMethodType):
-            attribute, owners = function.__name__, self._names(function.__self__)
-        return names | {attribute, *owners, *(f"{owner}.{attribute}" for owner in owners)} if attribute else names
+        names = {*lent.aliases, *self._names(function)}
+        owners = lent.aliases
+        if not attribute and isinstance(function, (types.MethodType, types.BuiltinMethodType)):
+            attribute = function.__name__
+            owners = self._names(function.__self__)
+        if attribute:
+            names |= {attribute, *owners, *(f"{owner}.{attribute}" for owner in owners)}
+        return names
 
     def _names(self, value: Any) -> frozenset[str]:
         own = lent.aliases if (lent := self._by_identity.get(identity(value))) else frozenset()
@@ -272,11 +297,8 @@ class Boundary:
     def _lend(self, value: Any, number: str, name: str, source: Lent | None) -> Lent:
         own = value.__name__ if inspect.isroutine(value) or isinstance(value, type) else type(value).__name__
         if not (lent := self._by_identity.get(identity(value))):
-            public = (
-                []
-                if isinstance(value, _FUNCTIONS)
-                else [method for method in methods(value) if is_public(value, method)]
-            )
+            found = {} if isinstance(value, kinds.FUNCTIONS) else methods(value)
+            public = [method for method in found if is_public(value, method)]
             lent = Lent(f"{number} {own if source else name or own}", value, name or own, frozenset([own]), public)
             lent.traits = self._describe(value, lent.is_function)
             self._by_identity[identity(value)] = self.lent[lent.id] = lent
@@ -289,12 +311,12 @@ class Boundary:
 
     def _copied(self, kind: type) -> bytes | None:
         if kind not in self._specs:
-            self._specs[kind] = self._spec(kind) if classes.is_plain(kind) else None
+            self._specs[kind] = self._spec(kind) if kinds.of(kind) in (Kind.RECORD, Kind.ENUM) else None
         return self._specs[kind]
 
     def _spec(self, kind: Any) -> bytes | None:
         try:
-            spec = codec.encode(classes.outline(kind), _refuse)
+            spec = codec.encode(tuple(classes.outline(kind)), _refuse)
         except Untransferable:
             return None
         self.classes[spec] = kind

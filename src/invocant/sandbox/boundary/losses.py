@@ -8,7 +8,7 @@ from fractions import Fraction
 from numbers import Integral
 from typing import Any
 
-from invocant.values import records
+from invocant.values import kinds, records
 from invocant.values.returns import Mismatch
 
 _ORDERED = (list, tuple, deque)
@@ -31,7 +31,7 @@ def refuse(given: Any, made: Any) -> None:
     elif isinstance(made, set | frozenset) and isinstance(given, (*_ORDERED, set, frozenset)):
         if len(made) < len(given):
             raise Mismatch("a set would drop the repeated items: give a set")
-    elif isinstance(given, dict) and records.field_names(type(made)) is not None:
+    elif isinstance(given, dict) and kinds.field_names(type(made)) is not None:
         _refuse_in_record(given, made)
     elif type(made) is dict and isinstance(given, dict):
         _refuse_in_dict(given, made)
@@ -63,7 +63,7 @@ def _refuse_in_dict(given: dict[Any, Any], made: dict[Any, Any]) -> None:
 
 def _refuse_in_record(given: dict[Any, Any], made: Any) -> None:
     kind, fields = type(made), records.contents(made)
-    if records.is_root_model(kind):
+    if kinds.is_root_model(kind):
         return refuse(given, made.root)
     for name in given.keys() & fields.keys():
         refuse(given[name], fields[name])
@@ -73,8 +73,7 @@ def _refuse_in_record(given: dict[Any, Any], made: Any) -> None:
     reads_any_key = any(validator.info.mode != "after" for validator in validators)
     reads_any_key |= not all(isinstance(alias, str | None) for alias in aliases)
     known = {*fields, *getattr(kind, "__dataclass_fields__", ()), *(a for a in aliases if isinstance(a, str))}
-    if (
-        unknown := [key if isinstance(key, str) else type(key) for key in given if key not in known]
-    ) and not reads_any_key:
+    unknown = [key if isinstance(key, str) else type(key) for key in given if key not in known]
+    if unknown and not reads_any_key:
         raise Mismatch(f"{kind.__name__} has no field {unknown[0]!r:.60}; it has {', '.join(fields)}")
     return None

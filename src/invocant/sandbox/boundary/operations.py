@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from invocant.sandbox.boundary import text
-from invocant.values import operators
+from invocant.values import kinds, operators
 
 _SHIFTS = {*operators.SHIFTS, *(f"r{op}" for op in operators.SHIFTS)}  # `<<` and `>>` often send or connect
-READS = {"getattr", "view", "len", "contains", "getitem", "iter", "reversed"}
+READS = {"getattr", "view", "len", "contains", "getitem", "iter", "reversed", operators.TRAITS}
 READS |= {*operators.COMPARISONS, *operators.UNARY, *operators.CONVERSIONS, *operators.TEXT}
 READS |= {*operators.BINARY, *operators.REFLECTED} - _SHIFTS
 
@@ -29,8 +29,8 @@ def is_view(owner: Any, method: str) -> bool:
     if method not in _VIEWS:
         return False
     home = next((base for base in type(owner).__mro__ if method in vars(base)), None)
-    is_data = isinstance(owner, dict | list | tuple) or text.is_row(owner) or method in DUMPS
-    return is_data and home is not None and home.__module__.partition(".")[0] in _VIEW_OWNERS
+    is_data = isinstance(owner, dict | list | tuple) or kinds.is_row(type(owner)) or method in DUMPS
+    return is_data and home is not None and kinds.library(home) in _VIEW_OWNERS
 
 
 def _enter(target: Any) -> Any:

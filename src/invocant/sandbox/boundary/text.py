@@ -9,8 +9,7 @@ from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
-from invocant.values import codec, records
-from invocant.values.codec import forms
+from invocant.values import kinds
 from invocant.values.specs import withheld
 
 _SECRET_NAME = re.compile(
@@ -21,11 +20,6 @@ _SECRET_TEXT = re.compile(r"://[^/\s:@]*:(?!\*+@)[^/\s@]+@|\bBearer \S|\bsk-[\w-
 _COLLECTIONS = (list, tuple, set, frozenset, dict, deque, UserDict, UserList, MappingProxyType, abc.MappingView)
 _SCALARS = (str, bytes, int, float, complex)
 _MAX_DEPTH = 20
-
-
-def is_data(kind: type) -> bool:
-    """Whether values of exactly this type are copied."""
-    return kind in _SCALARS or forms.of(kind, codec.VERSION) is not None
 
 
 def is_secret_name(name: str) -> bool:
@@ -42,13 +36,8 @@ def has_own_str(kind: type) -> bool:
     return has_own(kind, "__str__") and kind.__str__ is not kind.__repr__
 
 
-def is_row(value: Any) -> bool:
-    is_from_database = type(value).__module__.partition(".")[0] in ("sqlite3", "sqlalchemy")
-    return is_from_database and isinstance(value, abc.Sequence | abc.Mapping)
-
-
 def as_repr(value: Any) -> str:
-    if not has_own(type(value), "__repr__") and not records.is_model(type(value)):
+    if not has_own(type(value), "__repr__") and not kinds.is_model(type(value)):
         return repr(value).rpartition(" at 0x")[0] + ">"
     if not is_open(value):
         raise TypeError(withheld(type(value).__name__))
@@ -59,7 +48,7 @@ def as_str(value: Any) -> str:
     if has_own_str(type(value)):
         return _checked_own(value, str(value))
     shown = as_repr(value)
-    return str(value) if records.is_model(type(value)) else shown
+    return str(value) if kinds.is_model(type(value)) else shown
 
 
 def as_format(value: Any, spec: str) -> str:
@@ -118,13 +107,13 @@ def is_open(value: Any, depth: int = 0) -> bool:
         return False
     if value is None or isinstance(value, (*_SCALARS, enum.Enum)):
         return True
-    if isinstance(value, _COLLECTIONS) or is_row(value):
+    if isinstance(value, _COLLECTIONS) or kinds.is_row(kind):
         named = value._asdict() if hasattr(kind, "_asdict") else value
         pairs = named.items() if isinstance(named, abc.Mapping) else enumerate(value)
         return all(is_open(key, depth + 1) and _is_open_as(key, item, depth) for key, item in pairs)
-    if is_data(kind) or not (has_own(kind, "__repr__") or records.is_model(kind)):
+    if kinds.is_data(kind) or not (has_own(kind, "__repr__") or kinds.is_model(kind)):
         return True
-    if not has_own(kind, "__eq__") and not records.is_model(kind):  # a client or a service, not a value
+    if not has_own(kind, "__eq__") and not kinds.is_model(kind):  # a client or a service, not a value
         return False
     if has_own_str(kind) and repr(value) in (f"{kind.__name__}({str(value)!r})", f"<{kind.__name__}({str(value)!r})>"):
         return True
@@ -142,6 +131,6 @@ def _unshown(kind: Any) -> set[str]:
     """The fields that a record keeps out of its repr."""
     if dataclasses.is_dataclass(kind):
         return {field.name for field in dataclasses.fields(kind) if not field.repr}
-    if records.is_model(kind):
+    if kinds.is_model(kind):
         return {name for name, field in kind.model_fields.items() if not field.repr}
     return {field.name for field in getattr(kind, "__attrs_attrs__", ()) if not field.repr}

@@ -12,7 +12,8 @@ from invocant.sandbox.boundary.arguments import classes_used as classes_used
 from invocant.sandbox.boundary.lending import Lent, is_public
 from invocant.sandbox.boundary.operations import OPERATIONS, READS
 from invocant.stop import Stop
-from invocant.values import codec, returns
+from invocant.values import codec, operators, returns
+from invocant.values.exceptions import both_ends
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -44,6 +45,8 @@ def bind(lent: Lent, op: str, name: str) -> Callable[..., Any]:
         return getattr(lent.value, name) if name else lent.value  # type: ignore[no-any-return]
     if op in ("getattr", "setattr"):
         return functools.partial(getattr if op == "getattr" else _set, lent.value, name)
+    if op == operators.TRAITS:
+        return lambda: lent.traits
     if op not in OPERATIONS:
         raise TypeError(f"{op!r} is not an operation")
     return functools.partial(OPERATIONS[op], lent.value)
@@ -80,7 +83,7 @@ def describe_error(error: BaseException, *more: bytes) -> bytes:
         if issubclass(kind, Exception)
     ]
     plain = type(error).__module__ == "builtins" and all(type(arg) in (str, int) for arg in error.args)
-    message = str(error)[:100_000]
+    message = both_ends(str(error), 100_000)
     attributes = {
         name: value
         for name, value in vars(error).items()

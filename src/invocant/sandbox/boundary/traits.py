@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from invocant.sandbox.boundary import text
 from invocant.sandbox.boundary.classes import lineage
-from invocant.values import codec, operators, specs
+from invocant.values import codec, kinds, operators, specs
 from invocant.values.codec import forms
 
 _PROTOCOLS = (abc.Mapping, abc.MutableMapping, abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet)
@@ -44,6 +44,8 @@ def _spec(kind: type) -> bytes:
         operations += ["iter", "reversed"]
     public = [name for name in dir(kind) if not name.startswith("_")]
     awaited = [name for name in public if inspect.iscoroutinefunction(_member(kind, name))]
+    if inspect.iscoroutinefunction(_member(kind, "__call__")):
+        awaited.append("")
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     overrides = [name for name in public if scalar and hasattr(scalar, name) and has(name)]
     traits = specs.Traits(
@@ -52,7 +54,7 @@ def _spec(kind: type) -> bytes:
         form=specs.FORM,
         operations=operations,
         protocols=[f"{p.__module__}:{p.__name__}" for p in (*_PROTOCOLS, *_NUMBERS) if issubclass(kind, p)],
-        awaited=awaited + [""] * inspect.iscoroutinefunction(_member(kind, "__call__")),
+        awaited=awaited,
         scalar=scalar.__name__ if scalar else "",
         members=[name for name in public if name not in fields] if fields else overrides,
         fields=fields,
@@ -115,7 +117,7 @@ def _not_data(value: Any) -> Any:
 def _twins(value: Any) -> abc.Iterator[Any]:
     """Data that the object may be equal to."""
     kind = type(value)
-    if isinstance(value, tuple) or text.is_row(value):
+    if isinstance(value, tuple) or kinds.is_row(type(value)):
         yield tuple(value)
     elif isinstance(value, frozenset):
         yield frozenset(value)
@@ -133,7 +135,7 @@ def _token(value: Any) -> bytes:
     """Made from its data, so that an equal object gets the same after a restart."""
     state = [(name, item) for name, item in text.state(value) if not text.is_secret_name(name)]
     public = [item for name, item in state if not name.startswith("_")]
-    if isinstance(value, tuple) or text.is_row(value):
+    if isinstance(value, tuple) or kinds.is_row(type(value)):
         public += value
     elif text.has_own_str(type(value)):
         with suppress(TypeError):
@@ -144,7 +146,7 @@ def _token(value: Any) -> bytes:
 
 def _digest(parts: list[Any], size: int) -> bytes:
     try:
-        data = codec.encode([part for part in parts if text.is_data(type(part))], lambda _: None)
+        data = codec.encode([part for part in parts if kinds.is_data(type(part))], lambda _: None)
     except codec.Untransferable:
         data = b""
     return hashlib.blake2b(data, digest_size=size).digest()

@@ -19,16 +19,21 @@ _LIBRARIES = {
 
 
 def refuse_table_object(value: object) -> None:
-    """Raise `Untransferable` for an object of polars or pyarrow, given that the codec has no form for it.
+    if reason := table_refusal(type(value)):
+        raise Untransferable(reason)
+
+
+def table_refusal(kind: type) -> str | None:
+    """Why an object of polars or pyarrow is refused, given that the codec has no form for it.
 
     Behind a reference its operators would mean something else, and its methods would read and write the host's files.
     """
-    bases = [base for base in type(value).__mro__ if _library(base) in _LIBRARIES]
-    if not bases or isinstance(value, BaseException):
-        return
+    bases = [base for base in kind.__mro__ if _library(base) in _LIBRARIES]
+    if not bases or issubclass(kind, BaseException):
+        return None
     library = _library(bases[0])
     remedy = next((_REMEDIES[base.__name__] for base in bases if base.__name__ in _REMEDIES), _LIBRARIES[library])
-    raise Untransferable(f"a {type(value).__name__} object of {library} cannot be copied: {remedy}")
+    return f"a {kind.__name__} object of {library} cannot be copied: {remedy}"
 
 
 def _library(kind: type) -> str:
