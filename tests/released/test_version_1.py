@@ -74,15 +74,12 @@ def test_a_run_goes_on_from_its_checkpoint(old):
     assert os.listdir("granted") == []
 
 
-encoded_otherwise = pytest.mark.xfail(reason="the table is not lent again, as 0.1.0 lent it", strict=True)
-
-
 @pytest.mark.parametrize(
     ("kind", "read"),
     [
         ("pandas", 750),
         ("path", "tea,300\n"),
-        pytest.param("arrow", [300, 450], marks=encoded_otherwise),
+        ("arrow", [300, 450]),
         ("defaultdict", 300),
     ],
 )

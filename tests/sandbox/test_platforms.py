@@ -41,12 +41,13 @@ def test_under_another_listener_grants_work_and_count_as_unseen(tmp_path):
     host = f"""{FILTERED_HOST}
 listener = linux.set_filter(s.ALLOW, linux.NEW_LISTENER)
 from invocant import Sandbox, invoke
+from invocant.sandbox.backend import backend_of
 from invocant.sandbox.link import Link
 from invocant.testing import Scripted
 out = sys.argv[1]
 print(invoke(Scripted(["return open(out + '/new', 'w').write('x')"]), Sandbox(write=out), task="Write", out=out))
 for sandbox in Sandbox(write=out), Sandbox():
-    link = Link(sandbox, [], False, print, print)
+    link = Link(backend_of(sandbox), [], False, print, print)
     print(link.can_act_unseen())
     link.close()
 """

@@ -35,8 +35,8 @@ class Watch:
 def watch(monkeypatch):
     watch, start = Watch(), Link.__init__
 
-    def watched(link, sandbox, read, tables, handle, on_reach=None):
-        start(link, sandbox, read, tables, handle, lambda lane: watch.on_reach(lane))
+    def watched(link, backend, read, tables, handle, on_reach):
+        start(link, backend, read, tables, handle, lambda lane: watch.on_reach(lane))
         watch.link = link
 
     monkeypatch.setattr(Link, "__init__", watched)

@@ -13,7 +13,9 @@ from invocant.cli.inputs import parse
 from invocant.cli.output import emit, show_value
 from invocant.errors import InvocantError, UsageError
 from invocant.hooks.progress import printable, summary
-from invocant.journal.reading import spent
+from invocant.journal.callid import SESSION
+from invocant.journal.events import Ended, TurnEnded
+from invocant.journal.reading import spent, stored
 
 HELP = """\
 Enter sends. Alt-Enter, or \\ at the end of a line, starts a new line. Up recalls.
@@ -65,8 +67,8 @@ def _command(talk: "invocant.Session", name: str) -> str:
     if name == "/cost":
         return summary(spent(info)) if (info := talk.store.info(talk.id)) else "Nothing yet."
     if name == "/vars":
-        ends = talk.store.entries(talk.id, kinds=["end"], call="session", reverse=True)
-        return next((end.data["variables"] for end in ends if "error" not in end.data), "") or "None yet."
+        ends = stored(talk.store, talk.id, Ended, call=SESSION, reverse=True)
+        return next((end.variables for end in ends if not end.error), "") or "None yet."
     return HELP if name == "/help" else f"There is no command {name}.\n{HELP}"
 
 
@@ -94,8 +96,8 @@ def _typed(talk: "invocant.Session") -> Iterator[str]:
             event.current_buffer.validate_and_handle()
 
     # Recall comes from the journal, so deleting a session leaves no copy of what was typed.
-    turns = talk.store.entries(talk.id, kinds=["turn"], call="session", reverse=True, limit=500)
-    said = [turn.data["repl_output"] for turn in turns if not turn.data["llm_response"]]
+    turns = stored(talk.store, talk.id, TurnEnded, call=SESSION, reverse=True, limit=500)
+    said = [turn.repl_output for turn in turns if not turn.llm_response]
     earlier = [printable(text.removeprefix("User: ")) for text in reversed(said) if text.startswith("User: ")]
     console = PromptSession[str](
         [("bold ansigreen", "\n> ")],

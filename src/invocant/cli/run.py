@@ -5,7 +5,7 @@ import os
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,8 @@ from invocant.cli.flags import Flags, Inputs, JsonFlag, QuietFlag, StoreFlag, fl
 from invocant.cli.inputs import pairs, parse
 from invocant.cli.output import show_value
 from invocant.cli.stored import Id, find
+from invocant.journal.events import Command, Replied
+from invocant.journal.reading import stored
 
 
 @with_flags
@@ -57,18 +59,18 @@ def resume(
     It keeps its inputs and flags. Flags given here replace or add to those. What was spent still counts.
     """
     opened, info = find(id, store)
-    if not (entry := next(opened.entries(id, kinds=["command"], reverse=True, limit=1), None)):
+    if not (command := next(stored(opened, id, Command, reverse=True, limit=1), None)):
         how = f"invocant chat --session {shlex.quote(id)}" if info.kind == "session" else "the program that made it"
         raise errors.UsageError(f"{id!r} was not started by `invocant run`. To go on with it, run {how}.")
-    command, given = entry.data, flags.given()
-    if flags.model and not flags.base_url and flags.model.split("/")[0] != command["flags"]["model"].split("/")[0]:
+    given = flags.given()
+    if flags.model and not flags.base_url and flags.model.split("/")[0] != command.flags["model"].split("/")[0]:
         given["base_url"] = None  # one provider's key must not go to another's address
-    if missing := [words for name, words in command["withheld"].items() if name not in given.keys() | _mcp(flags)]:
+    if missing := [words for name, words in command.withheld.items() if name not in given.keys() | _mcp(flags)]:
         raise errors.UsageError(f"Give {' '.join(missing)} again. It may hold a secret, so it was not stored.")
-    for name, value in (command["flags"] | given).items():
-        earlier = command["flags"].get(name, [])
+    for name, value in (command.flags | given).items():
+        earlier = command.flags.get(name, [])
         setattr(flags, name, [*dict.fromkeys(earlier + value)] if isinstance(value, list) else value)
-    values = {name: _FORMS[form](command["inputs"][name]) for name, form in command["forms"].items()}
+    values = {name: _FORMS[form](command.inputs[name]) for name, form in command.forms.items()}
     show_value(_perform(flags, values, id, store, quiet, same_inputs=same_inputs), as_json)
 
 
@@ -79,16 +81,20 @@ def _mcp(flags: Flags) -> dict[str, str]:
     return {f"mcp {name}": f"--mcp {name}=..." for name in pairs(flags.mcp or (), "--mcp name=COMMAND_OR_URL")}
 
 
-def _command(flags: Flags, values: dict[str, Any]) -> dict[str, Any]:
+def _command(flags: Flags, values: dict[str, Any]) -> Command:
     """What `resume` needs, less anything that may hold a secret."""
     withheld = _mcp(flags) | ({"base_url": "--base-url ..."} if {"@", "?"} & set(flags.base_url or "") else {})
-    forms = {n: "path" if isinstance(v, Path) else "text" if isinstance(v, str) else "json" for n, v in values.items()}
-    return {
-        "inputs": {name: json.dumps(value) if forms[name] == "json" else str(value) for name, value in values.items()},
-        "forms": forms,
-        "flags": {name: value for name, value in flags.given().items() if name not in ("mcp", *withheld)},
-        "withheld": withheld,
-    }
+    forms = {name: _form(value) for name, value in values.items()}
+    return Command(
+        inputs={name: json.dumps(value) if forms[name] == "json" else str(value) for name, value in values.items()},
+        forms=forms,
+        flags={name: value for name, value in flags.given().items() if name not in ("mcp", *withheld)},
+        withheld=withheld,
+    )
+
+
+def _form(value: Any) -> Literal["text", "path", "json"]:
+    return "path" if isinstance(value, Path) else "text" if isinstance(value, str) else "json"
 
 
 def _perform(
@@ -107,7 +113,7 @@ def _perform(
         servers = flags.servers(stack, values)
         command, store = _command(flags, values), Store.open(location)
         new = not store.info(id)
-        again = " ".join(["invocant resume", shlex.quote(id), *store_words(location), *command["withheld"].values()])
+        again = " ".join(["invocant resume", shlex.quote(id), *store_words(location), *command.withheld.values()])
         run = invocant.Run(id, store=store, command=command, same_inputs=same_inputs)
         try:
             return invocant.invoke(run, *options, **values, **servers)
@@ -117,7 +123,7 @@ def _perform(
             raise
         except (errors.UsageError, errors.ModelError, errors.SandboxError) as error:
             # Before the first reply there is nothing to keep, unless the server may recover and the input was piped.
-            if new and not (piped and isinstance(error, errors.ModelError)) and not store.count(id, ["reply"]):
+            if new and not (piped and isinstance(error, errors.ModelError)) and not store.count(id, [Replied.kind]):
                 store.delete(id, scrub=False)
             elif isinstance(error, errors.ModelError):
                 error.add_note(f"To go on: {again}")

@@ -6,23 +6,24 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from invocant.core import api
-from invocant.core.message import RECORD, Message, MessageId
+from invocant.core.message import MessageId, SessionMessage
 from invocant.core.run import Run, finish
 from invocant.errors import UsageError
+from invocant.journal.callid import SESSION
+from invocant.journal.events import TurnEnded
 from invocant.journal.journal import Journal
-from invocant.journal.record import turn_of
+from invocant.journal.location import Location
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.stop import Stop
 from invocant.values.history import History, HistoryEntry
 from invocant.values.returns import is_type
 
 if TYPE_CHECKING:
-    from invocant.core.run import Location
     from invocant.journal.entry import Info
     from invocant.journal.store import Store
 
 
-def _open(store: "Location", key: str | bytes | None) -> "Store":
+def _open(store: Location, key: str | bytes | None) -> "Store":
     from invocant.journal.store import Store
 
     return Store.open(store, key=key)
@@ -50,12 +51,12 @@ class Agent:
         return await api.in_thread(partial(self, *options, **inputs))
 
     def session(
-        self, id: str | None = None, *, store: "Location" = None, key: str | bytes | None = None, owner: str = ""
+        self, id: str | None = None, *, store: Location = None, key: str | bytes | None = None, owner: str = ""
     ) -> "Session":
         """A stored conversation. Without `id` it is a new one."""
         return Session(self, os.urandom(8).hex() if id is None else id, _open(store, key), owner)
 
-    def sessions(self, *, store: "Location" = None, owner: str | None = None, limit: int = 100) -> list["Info"]:
+    def sessions(self, *, store: Location = None, owner: str | None = None, limit: int = 100) -> list["Info"]:
         """The sessions in a store, newest first."""
         return _open(store, None).list("session", owner, limit=limit)
 
@@ -71,7 +72,10 @@ class Session:
     __preview__ = "Session object. A conversation with another agent.\n  session.send(message: str, **inputs)"
 
     def __init__(self, agent: Agent, id: str, store: "Store", owner: str = "") -> None:
-        self.agent, self.id, self.store, self.owner = agent, id, store, owner
+        self.agent = agent
+        self.id = id
+        self.store = store
+        self.owner = owner
         self._boundary = Boundary()  # host objects from earlier messages live as long as this object
 
     def __repr__(self) -> str:
@@ -80,18 +84,18 @@ class Session:
     def send(self, message: str, /, *options: Any, **inputs: Any) -> Any:
         """Answer a message. Messages that arrive together run in turn; one that was cut short goes on if sent again."""
         agent = self.agent
-        given, root = api.prepare(
-            agent._options(options), agent.inputs | inputs | {"message": message}, Message, boundary=self._boundary
+        arguments = api.prepare(
+            agent._options(options), agent.inputs | inputs | {"message": message}, boundary=self._boundary
         )
-        root.presets = frozenset(root.inputs.keys() - inputs.keys() - {"message"})
+        arguments.presets = frozenset(arguments.inputs.keys() - inputs.keys() - {"message"})
         if any(isinstance(option, Run) for option in (*agent.options, *options)):
             raise UsageError("A session is stored by itself, under its own id, so it takes no Run.")
         names = [option for option in options if isinstance(option, MessageId)]
-        if len(names) != sum(isinstance(option, MessageId) for option in given):
+        if len(names) != sum(isinstance(option, MessageId) for option in arguments.options):
             raise UsageError("MessageId names one message, so pass it to that `send` and not to the Agent or `with`.")
         self._check()  # before waiting, and again after, since another owner may create it meanwhile
         waiting = Stop()
-        with waiting.follow(*root.settings.stops):
+        with waiting.follow(*arguments.settings.stops):
             meta = {"title": str(message)[:200]}
             writer = self.store.writer(self.id, "session", meta=meta, owner=self.owner, wait=math.inf, stop=waiting)
         try:
@@ -102,7 +106,7 @@ class Session:
         error = None
         try:
             writer.update(status="running")
-            return root.answer(Journal(self.id, self.store, writer), names[-1] if names else None)
+            return SessionMessage(arguments, Journal(self.id, self.store, writer), names[-1] if names else None).run()
         except BaseException as raised:
             error = raised
             raise
@@ -116,8 +120,8 @@ class Session:
     def history(self) -> History:
         """Every turn so far. A user's message is an entry with no `llm_response`."""
         self._check()
-        turns = (entry.data for entry in self.store.entries(self.id, kinds=["turn"], call=RECORD))
-        return History(HistoryEntry(index, *turn_of(turn)) for index, turn in enumerate(turns))
+        turns = map(TurnEnded.of, self.store.entries(self.id, kinds=[TurnEnded.kind], call=SESSION))
+        return History(HistoryEntry(index, *turn.texts) for index, turn in enumerate(turns))
 
     def fork(self, id: str | None = None, *, upto: int | None = None) -> "Session":
         """An independent copy, of all of it or of the journal's first `upto` entries."""

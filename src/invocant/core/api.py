@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from invocant.blocks import LeftBehind, entered
+from invocant.core.arguments import Arguments
 from invocant.core.awaiting import in_thread as in_thread
-from invocant.core.message import Message, MessageId
+from invocant.core.message import MessageId
 from invocant.core.root import Root
 from invocant.core.run import CallName, Place, Run
 from invocant.core.settings import Settings, Within
 from invocant.errors import CallFailed, UsageError
+from invocant.journal.callid import UNSTORED, CallId
 from invocant.journal.journal import Journal
 from invocant.options import Option
 from invocant.replay.identity.roster import Arrival
@@ -21,7 +23,6 @@ from invocant.values.inputs import split
 from invocant.values.preview import is_instruction
 
 T = TypeVar("T")
-R = TypeVar("R", bound=Root)
 
 
 @overload
@@ -35,9 +36,9 @@ def invoke(*options: Any, **inputs: Any) -> Any:
 
     A positional string is `task`, a positional type is the return type, and the rest are options.
     """
-    given, root = prepare(options, inputs, Root)
-    with _places(given, [root]) as (place,):
-        return root.run(place)
+    arguments = prepare(options, inputs)
+    with _places([arguments]) as (place,):
+        return _run(arguments, place)
 
 
 @overload
@@ -69,21 +70,23 @@ def invoke_many(
     except ValueError as error:
         raise UsageError(str(error)) from None
     stop = Stop()
-    prepared = [prepare((*options, stop), item, Root, batch=(index, len(items))) for index, item in enumerate(items)]
-    if not prepared:
+    batch = [prepare((*options, stop), item, batch=(index, len(items))) for index, item in enumerate(items)]
+    if not batch:
         return []
-    roots = [root for _, root in prepared]
-    with _places(prepared[0][0], roots) as places:
-        jobs = [partial(root.run, place) for root, place in zip(roots, places, strict=True)]
+    with _places(batch) as places:
+        jobs = [partial(_run, arguments, place) for arguments, place in zip(batch, places, strict=True)]
         try:
             return fanout.spread(jobs, concurrency, return_exceptions, Exception if return_exceptions else CallFailed)
         finally:
             stop.set()
 
 
-def prepare(
-    arguments: tuple[Any, ...], inputs: Mapping[str, Any], kind: type[R], **more: Any
-) -> tuple[list[Option], R]:
+def _run(arguments: Arguments, place: Place) -> Any:
+    return Root(arguments, place).run()
+
+
+def prepare(positional: tuple[Any, ...], inputs: Mapping[str, Any], **more: Any) -> Arguments:
+    """`more` holds other fields of the result."""
     for option in entered.get():
         if isinstance(option, LeftBehind):
             raise UsageError(
@@ -91,12 +94,11 @@ def prepare(
                 "threads or invoke_many, or give the options inside the function that the other process runs."
             )
     try:
-        options, named, returns = split((*entered.get(), *arguments), inputs, Option)
+        options, named, returns = split((*entered.get(), *positional), inputs, Option)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if kind is not Message and any(isinstance(option, MessageId) for option in options):
-        raise UsageError("MessageId names a message: pass it positionally to session.send. In a Run, use CallName.")
-    return options, kind(Settings.root(options), named, returns, **more)
+    settings = Settings.root(options)
+    return Arguments(options, settings, settings.scope | named, returns, **more)
 
 
 def title_of(inputs: Mapping[str, Any]) -> str:
@@ -106,35 +108,36 @@ def title_of(inputs: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def _places(options: list[Option], roots: list[Root]) -> Iterator[list[Place]]:
+def _places(batch: list[Arguments]) -> Iterator[list[Place]]:
+    """Where each call is recorded. They all have the same options."""
+    options, settings = batch[0].options, batch[0].settings
+    if any(isinstance(option, MessageId) for option in options):
+        raise UsageError("MessageId names a message: pass it positionally to session.send. In a Run, use CallName.")
     if runs := [option for option in options if isinstance(option, Run)]:
         name = next((option for option in reversed(options) if isinstance(option, CallName)), None)
-        if name and len(roots) > 1 and not callable(name.name):
+        if name and len(batch) > 1 and not callable(name.name):
             raise UsageError("Each call of invoke_many needs a name of its own: CallName(lambda inputs: ...).")
-        with runs[-1].claim([_arrival(root, name) for root in roots]) as places:
+        with runs[-1].claim([_arrival(arguments, name) for arguments in batch], settings) as places:
             yield places
-    elif within := roots[0].settings.within:
-        yield [Place(within.journal, _id_within(within, root)) for root in roots]
+    elif within := settings.within:
+        yield [Place(within.journal, _id_within(within, arguments)) for arguments in batch]
     else:
-        yield [Place(Journal(), "root") for _ in roots]
+        yield [Place(Journal(), UNSTORED) for _ in batch]
 
 
-def _arrival(root: Root, name: CallName | None) -> Arrival:
-    title = title_of(root.inputs)
-    return Arrival(
-        root.identity, title, name.of(root.inputs) if name else None, root.settings, root.digest_in_version_1
-    )
+def _arrival(arguments: Arguments, name: CallName | None) -> Arrival:
+    named = name.of(arguments.inputs) if name else None
+    return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
 
 
-def _id_within(within: Within, root: Root) -> str:
+def _id_within(within: Within, arguments: Arguments) -> CallId:
     """A tool that is repeated after a restart finds its calls again, unless their inputs have changed."""
-    tool, number = within.key.rpartition(".")[2], next(within.numbers)
-    if not within.journal.writer:
-        return f"{tool}-{number}-"
-    if (
-        within.journal.has_version_1
-        and (id := f"{tool}-{number}-{root.digest_in_version_1()}") in within.journal.records
-    ):
-        return id
-    digest = root.digest_with_files()
-    return f"{tool}-{next(within.occurrences[digest])}-{digest}"
+    journal, number = within.journal, next(within.numbers)
+    if not journal.writer:
+        return within.key.made_by_tool(number, "")
+    if journal.has_version_1:
+        id = within.key.made_by_tool(number, arguments.digest_in_version_1())
+        if id in journal.records:
+            return id
+    digest = arguments.digest_with_files()
+    return within.key.made_by_tool(next(within.occurrences[digest]), digest)

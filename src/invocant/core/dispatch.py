@@ -1,178 +1,151 @@
 """What the sandbox asks of the host. Tool calls and sub-calls are answered from the record if it has them."""
 
-import hashlib
-import time
+import contextvars
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from invocant.core.frame import Frame
+from invocant.core import subcall, toolcall
+from invocant.core.frame import Frame, Shared
 from invocant.core.lifecycle import stop_everything
-from invocant.core.subcall import SubCall
-from invocant.core.toolcall import use
-from invocant.journal.journal import root_of
-from invocant.journal.record import Effect, Step
-from invocant.repl.determinism import MAX_READS
-from invocant.repl.output import HEAD, TAIL
-from invocant.replay.tree import Tree
+from invocant.journal import events
+from invocant.journal.callid import CallId
+from invocant.journal.journal import Journal
+from invocant.replay.effects import Block, Claim
 from invocant.sandbox.boundary import tools
+from invocant.sandbox.link import Abort
 from invocant.values import codec, protocol
-from invocant.values.channel import Closed
+from invocant.values.channel import MAIN, Closed
 from invocant.values.exceptions import DeadReference
 from invocant.values.preview import preview, signature
-
-STOP = ("stop", b"")
-
-
-def serve(tree: Tree, lane: int, op: str, args: list[Any]) -> Any:
-    args = protocol.checked(tree.link.channel, protocol.REQUESTS, op, args)
-    try:
-        return _HANDLERS[op](tree, lane, *args) or ()
-    except Closed:
-        raise
-    except RecursionError:
-        tree.link.channel.fail("requests nested too deeply")
-    except BaseException as error:
-        stop_everything(tree.root.call, error)
-        tree.link.channel.fail()
+from invocant.values.protocol import STOP, EffectResult, Packet
 
 
-def _effect(tree: Tree, call: str, step: int, inline: bool, request: bytes, perform: Callable[..., Any]) -> Any:
-    """Match a request with the record by its cell, its arguments and its occurrence, never by order of arrival."""
-    frame = tree.frames.get(call)
-    if not frame or frame.stop.error or step >= frame.record.count:
-        return STOP
-    frame.waits.append(None)
-    try:
-        digest = hashlib.blake2b(request, digest_size=12).digest()
-        with tree.lock:
-            frame.claims[step, digest] += 1
-            occurrence = frame.claims[step, digest]
-        name = hashlib.blake2b(f"{call} {step} {occurrence}".encode() + digest, digest_size=10).hexdigest()
-        key = f"{root_of(call)}.{name}"
-        cell = frame.record.steps.get(step)
-        effect = cell.effects.get(key) if cell else None
-        frame.unclaimed.discard(key)
-        if key in frame.unclaimed_by_threads:
-            with tree.lock:
-                frame.unclaimed_by_threads.discard(key)
-                frame.last_claim = time.monotonic()
-                if not frame.unclaimed_by_threads:
-                    tree.lock.notify_all()
-        if not (effect and effect.result) and cell and step == frame.last_run and frame.playing:
-            if frame.stale:
-                frame.derailed = "block"
-            elif not effect and (cell.done or (inline and frame.unclaimed) or not _catches_up(frame, cell)):
-                frame.derailed = "diverged"
-            if frame.derailed:
-                return STOP
-        answer = perform(frame, effect, {"step": step, "key": key})
-        return STOP if answer is None or frame.stop.error else answer
-    finally:
-        frame.waits.pop()
+class Dispatcher:
+    """The `Handler` of one tree. Nothing in a message is trusted beyond its shape."""
 
+    def __init__(self, shared: Shared, journal: Journal, root: CallId) -> None:
+        self._shared = shared
+        self._journal = journal
+        self._root = root
+        self._context = contextvars.copy_context()
 
-def _catches_up(frame: Frame, cell: Step) -> bool:
-    """Hold a new request until the cell's threads have made their recorded ones, or it might repeat one in disguise."""
-    if not frame.unclaimed_by_threads:
-        return True
-    patience = min(2 + cell.last_time - cell.entry.at, frame.tree.sandbox.timeout)
-    began = time.monotonic()
-    with frame.tree.lock:
-        while frame.unclaimed_by_threads and not (frame.derailed or frame.stop.error):
-            if time.monotonic() > max(began, frame.last_claim) + patience:
-                return False
-            frame.tree.lock.wait(0.1)
-    return True
+    def __call__(self, lane: int, message: Packet) -> Packet | None:
+        try:
+            if lane == MAIN:
+                return self._answer(lane, message)
+            return self._context.copy().run(self._answer, lane, message)
+        except Closed:
+            raise
+        except RecursionError:
+            raise Abort("requests nested too deeply") from None
+        except BaseException as error:
+            stop_everything(self._shared.root, error)
+            raise Abort("") from None
 
+    def _answer(self, lane: int, message: Packet) -> Packet | None:
+        match message:
+            case protocol.UseObject():
+                return self._use(message)
+            case protocol.Printed():
+                if frame := self._shared.frames.get(message.call):
+                    frame.namespace.note_output(message.text)
+            case protocol.Invoke():
+                return self._invoke(lane, message)
+            case protocol.ReadClocks():
+                self._note_clocks(message)
+            case protocol.Unrepeatable():
+                self._note_unrepeatable(message)
+                return protocol.Nothing()
+            case protocol.GetTurns():
+                call = CallId(message.call)
+                rows = self._journal.turns(call, message.first, message.last) if call.root == self._root else []
+                return protocol.TurnRows(rows)
+            case protocol.Describe():
+                return protocol.Said(self._describe(message))
+            case protocol.GetInput():
+                opened = self._journal.opening(self._root, message.entry)
+                return protocol.Encoded(opened.inputs.get(message.name, b"") if opened else b"")
+        return None
 
-def _use(tree: Tree, lane: int, call: str, step: int, inline: bool, id: str, op: str, name: str, data: bytes) -> Any:
-    request = f"{id} {op} {name} ".encode(errors="replace") + data
+    def _effect(
+        self, message: protocol.EffectRequest, request: bytes, perform: Callable[[Frame, Claim], EffectResult]
+    ) -> EffectResult:
+        """`request` holds all that tells this effect from the cell's others."""
+        frame = self._shared.frames.get(message.call)
+        if not frame or frame.stop.error or message.step >= frame.record.count:
+            return STOP
+        with frame.namespace.waits:
+            claim = frame.namespace.claim(message.step, request, message.inline)
+            result = perform(frame, claim) if claim else STOP
+            return STOP if frame.stop.error else result
 
-    def perform(frame: Frame, effect: Effect | None, place: dict[str, Any]) -> Any:
-        if effect and (effect.unknown or not effect.result):
-            # Until the model has had its say, a retry loop must not turn "unknown" into "twice".
-            frame.unknown.add(request)
-        if not (effect and effect.result):
+    def _use(self, message: protocol.UseObject) -> EffectResult:
+        request = f"{message.reference} {message.operation} {message.attribute} ".encode(errors="replace")
+        request += message.arguments
+
+        def perform(frame: Frame, claim: Claim) -> EffectResult:
+            recorded, run = claim.recorded, frame.namespace.run
+            was_in_flight = recorded is not None and (recorded.unknown or not recorded.result)
+            if was_in_flight and run:
+                run.note_unknown(request)
+            if recorded and recorded.result:
+                _follow_blocks(frame, message, recorded.result)
+                return recorded.result
             try:
-                return use(frame, place, inline, request in frame.unknown, id, op, name, data)
+                return toolcall.use(frame, claim, message, was_in_flight or bool(run and run.is_unknown(request)))
             finally:
-                if tree.after_tool:
-                    tree.after_tool()
-        if op == "exit":
-            frame.stale.discard(id)
-        elif op == "enter" and effect.result[0] != "error" and (call, step, id) not in tree.entered:
-            frame.stale.add(id)
-        return effect.result
+                if self._shared.after_tool:
+                    self._shared.after_tool()
 
-    return _effect(tree, call, step, inline, request, perform)
+        return self._effect(message, request, perform)
 
+    def _invoke(self, lane: int, message: protocol.Invoke) -> EffectResult:
+        try:
+            announced = protocol.Announcement.decode(message.announcement)
+        except codec.Malformed as error:
+            return EffectResult("error", tools.describe_error(error))
+        # Previews stay out of it, since they may hold addresses.
+        digests = [(name, given.digest) for name, given in announced.inputs.items()]
+        returns = str(announced.returns).partition("\n")[0]
+        request = repr((digests, returns, announced.batch)) + announced.thread
 
-def _invoke(tree: Tree, lane: int, call: str, step: int, inline: bool, token: int, data: bytes) -> Any:
-    try:
-        announced = protocol.announcement(data)
-    except codec.Malformed as error:
-        return "error", tools.describe_error(error)
+        def perform(frame: Frame, claim: Claim) -> EffectResult:
+            return subcall.answer(frame, claim, lane, message.token, announced)
 
-    def perform(frame: Frame, effect: Effect | None, place: dict[str, Any]) -> Any:
-        return SubCall(frame, lane, token, announced, place).answer(effect, inline)
+        return self._effect(message, request.encode(errors="replace"), perform)
 
-    # Previews stay out of it, since they may hold addresses.
-    digests = [(name, i.digest) for name, i in announced.inputs.items()]
-    kind = str(announced.returns).partition("\n")[0]
-    request = repr((digests, kind, announced.batch)) + announced.thread
-    return _effect(tree, call, step, inline, request.encode(), perform)
+    def _note_clocks(self, message: protocol.ReadClocks) -> None:
+        frame = self._shared.frames.get(message.call)
+        cell = frame.record.cell(message.step) if frame else None
+        if frame and cell and sum(map(len, cell.tapes.values())) <= protocol.MAX_READS:
+            with suppress(codec.Malformed):
+                frame.write(events.ClocksRead(message.step, protocol.parse(message.readings, protocol.Readings)))
 
+    def _note_unrepeatable(self, message: protocol.Unrepeatable) -> None:
+        frame = self._shared.frames.get(message.call)
+        cell = frame.record.cell(message.step) if frame else None
+        if frame and cell and not cell.outside:
+            frame.write(events.WentOutside(message.step))
+            self._journal.commit(sync=True)
 
-def _output(tree: Tree, lane: int, call: str, text: str) -> None:
-    if frame := tree.frames.get(call):
-        frame.printed += len(text)
-        if frame.printed <= HEAD + 2 * TAIL and text:
-            frame.output.append(text)
-
-
-def _clock(tree: Tree, lane: int, call: str, step: int, data: bytes) -> None:
-    cell = frame.record.steps.get(step) if (frame := tree.frames.get(call)) else None
-    if frame and cell and sum(map(len, cell.tapes.values())) <= MAX_READS:
-        with suppress(codec.Malformed):
-            frame.write("clock", step=step, readings=protocol.parse(data, protocol.Readings))
-
-
-def _outside(tree: Tree, lane: int, call: str, step: int) -> tuple[()]:
-    cell = frame.record.steps.get(step) if (frame := tree.frames.get(call)) else None
-    if frame and cell and not cell.outside:
-        frame.write("outside", step=step)
-        tree.journal.commit(sync=True)
-    return ()
+    def _describe(self, message: protocol.Describe) -> str:
+        try:
+            lent = self._shared.boundary.find(message.reference)
+            subject = tools.bind(lent, "call", message.method) if message.method else lent.value
+        except (DeadReference, AttributeError) as error:
+            return f"<{error}>"
+        name = f"{lent.name}.{message.method}" if message.method else lent.name
+        if message.in_full and (message.method or lent.is_function):
+            return signature(subject, name)
+        return preview(subject, name)
 
 
-def _turns(tree: Tree, lane: int, call: str, first: int, last: int) -> tuple[Any]:
-    return (tree.journal.turns(call, first, last) if root_of(call) == tree.root.id else [],)
-
-
-def _describe(tree: Tree, lane: int, id: str, method: str, full: bool) -> tuple[str]:
-    try:
-        lent = tree.boundary.find(id)
-        subject, name = (
-            (tools.bind(lent, "call", method), f"{lent.name}.{method}") if method else (lent.value, lent.name)
-        )
-    except (DeadReference, AttributeError) as error:
-        return (f"<{error}>",)
-    return (signature(subject, name) if full and (method or lent.is_function) else preview(subject, name),)
-
-
-def _input(tree: Tree, lane: int, seq: int, name: str) -> tuple[bytes]:
-    entry = tree.journal.opening(tree.root.id, seq)
-    return (entry.data["inputs"].get(name, b"") if entry else b"",)
-
-
-_HANDLERS: dict[str, Callable[..., Any]] = {
-    "use": _use,
-    "invoke": _invoke,
-    "output": _output,
-    "clock": _clock,
-    "outside": _outside,
-    "turns": _turns,
-    "describe": _describe,
-    "input": _input,
-}
+def _follow_blocks(frame: Frame, message: protocol.UseObject, result: EffectResult) -> None:
+    """A replayed cell is entering or leaving a `with` block, which this process may never have entered."""
+    if not (run := frame.namespace.run):
+        return
+    is_open_here = Block(frame.id, message.step, message.reference) in frame.namespace.tree.blocks
+    if message.operation == "exit":
+        run.leave_block(message.reference)
+    elif message.operation == "enter" and result.status != "error" and not is_open_here:
+        run.enter_stale_block(message.reference)

@@ -1,67 +1,135 @@
-"""What every call goes through, whether the host or model code made it."""
+"""What every call goes through, whether it is the host's, a session's message or one that model code made."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from invocant.core import loop
 from invocant.core.frame import Frame
-from invocant.errors import Cancelled, GaveUp, InvocantError
+from invocant.core.settings import Settings
+from invocant.core.spending import take_over_spending
+from invocant.errors import Cancelled, GaveUp, InvocantError, StoreError
 from invocant.hooks.base import Call, wrap
+from invocant.journal.callid import CallId
+from invocant.journal.event import Counts
+from invocant.journal.events import Ended
 from invocant.journal.journal import Journal
 from invocant.stop import Stop
+from invocant.values.channel import Closed
 from invocant.values.history import History, HistoryEntry
 
 
-def through_hooks(call: Call, stops: Iterable[Stop], attempt: Callable[[Call, str], Any]) -> Any:
-    """A hook may proceed more than once. Each time is an attempt with an id, and a record, of its own."""
-    ids = attempt_ids(call.id)
+class Lifecycle(ABC):
+    """`run` is the whole of it. A subclass says where the call's inputs come from, and where its result goes."""
 
-    def proceed(edited: Call) -> Any:
+    def __init__(self, call: Call, settings: Settings, journal: Journal, stops: Iterable[Stop]) -> None:
+        self.call = call
+        self.id = CallId(call.id)
+        self.settings = settings
+        self.journal = journal
+        self._stops = stops
+
+    def run(self) -> Any:
+        take_over_spending(self.call, self.settings, self.journal)
+        if self.has_finished():
+            return self.recorded_result()
         try:
-            return attempt(edited, next(ids))
-        finally:
-            call.history, call.turns = edited.history, edited.turns
+            value = self._through_hooks()
+            result = self.deliver(value)
+        except Closed:  # the sandbox is gone, and the call goes on in the next
+            raise
+        except BaseException as error:
+            self.on_failure(error)
+            with suppress(StoreError):
+                self.end(self.ending(str(error), final=isinstance(error, GaveUp), error=type(error).__name__))
+            raise
+        self.end(self.success(value))
+        return result
 
-    try:
-        with call.stop.follow(*stops):
-            return wrap(call.hooks, "invoke", proceed)(call)
-    except InvocantError as error:
-        _annotate(error, call)
-        raise
+    @abstractmethod
+    def has_finished(self) -> bool:
+        """Whether the record has its result already."""
+
+    @abstractmethod
+    def recorded_result(self) -> Any:
+        """What `run` gave, or raised, when it finished. No hook sees this."""
+
+    @abstractmethod
+    def frame_for(self, call: Call, attempt: CallId) -> AbstractContextManager[Frame]:
+        """A frame for one attempt, for as long as that lasts."""
+
+    @abstractmethod
+    def open(self, frame: Frame, attempt: CallId) -> None:
+        """Record the inputs, unless they are on record, and bring the namespace up to date."""
+
+    @abstractmethod
+    def success(self, value: Any) -> Ended | None:
+        """The entry that says that it finished, if one is wanted."""
+
+    def play(self, frame: Frame) -> Any:
+        return loop.run(frame)
+
+    def deliver(self, value: Any) -> Any:
+        """The value, as the hooks left it, in the form that the caller needs."""
+        return value
+
+    def on_failure(self, error: BaseException) -> None:  # noqa: B027 - most have nothing to do
+        pass
+
+    def end(self, ended: Ended | None) -> None:
+        if ended and self.journal.writer:
+            self.journal.append(self.id, ended)
+
+    def ending(self, text: str, final: bool = True, **more: Any) -> Ended | None:
+        if not self.journal.writer:  # adding up the usage loads prices
+            return None
+        return Ended(self.id, Counts.of(self.call.usage), text, final, **more)
+
+    def _through_hooks(self) -> Any:
+        """A hook may proceed more than once. Each time is an attempt with an id, and a record, of its own."""
+        call, attempts = self.call, self.id.attempts()
+
+        def proceed(edited: Call) -> Any:
+            try:
+                return self._attempt(edited, next(attempts))
+            finally:
+                call.history = edited.history
+                call.turns = edited.turns
+
+        try:
+            with call.stop.follow(*self._stops):
+                return wrap(call.hooks, "invoke", proceed)(call)
+        except InvocantError as error:
+            _annotate(error, call)
+            raise
+
+    def _attempt(self, call: Call, attempt: CallId) -> Any:
+        def work(frame: Frame) -> Any:
+            self.open(frame, attempt)
+            call.history = history_of(self.journal, frame.id)
+            return self.play(frame)
+
+        with self.frame_for(call, attempt) as frame:
+            return drive(frame, work)
 
 
-def attempt_ids(call: str) -> Iterator[str]:
-    return itertools.chain([call], (f"{call}+{n}" for n in itertools.count(1)))
-
-
-def drive(frame: Frame, prepare: Callable[[], None], play: Callable[[Frame], Any] = loop.run) -> Any:
-    """Run a frame, with the sandbox's requests routed to it and the call's stop tied to it."""
+def drive(frame: Frame, work: Callable[[Frame], Any]) -> Any:
+    """Do `work`, with the sandbox's requests routed to the frame and the call's stop tied to it."""
     call, record = frame.call, frame.record
-    frame.tree.frames[frame.id] = frame
+    frame.shared.frames[frame.id] = frame
     try:
         with frame.stop.follow(call.stop):
-            prepare()
-            call.history = history_of(frame.journal, frame.id)
-            return play(frame)
+            return work(frame)
     except InvocantError as error:
         _annotate(error, call)
         raise
     finally:
-        del frame.tree.frames[frame.id]
+        del frame.shared.frames[frame.id]
         call.turns = record.spent_turns + record.final
         call.measured = (None, [], 0)
-        if frame.waits:  # threads of model code have outlived it
+        if frame.namespace.waits.count:  # threads of model code have outlived it
             frame.stop.set(Cancelled("The call that made this one has ended."))
-
-
-def record_end(journal: Journal, record: str, call: Call, outcome: BaseException | str, **more: Any) -> None:
-    """`outcome` is an error, or a preview of the result."""
-    if isinstance(outcome, BaseException):
-        more["error"] = type(outcome).__name__
-    final = isinstance(outcome, str | GaveUp)
-    journal.append("end", record, id=call.id, usage=list(astuple(call.usage)), text=str(outcome), final=final, **more)
 
 
 def stop_everything(call: Call, error: BaseException) -> None:
@@ -70,7 +138,7 @@ def stop_everything(call: Call, error: BaseException) -> None:
     root.stop.set(error)
 
 
-def history_of(journal: Journal, id: str) -> History:
+def history_of(journal: Journal, id: CallId) -> History:
     """The turns of a call, through all its hand-overs. They are read when somebody looks."""
 
     def entries(known: int) -> list[HistoryEntry]:
@@ -82,4 +150,5 @@ def history_of(journal: Journal, id: str) -> History:
 
 def _annotate(error: InvocantError, call: Call) -> None:
     if not (call.parent and error is call.parent.stop.error):  # then it is the parent's to describe
-        error.history, error.usage = call.history, call.usage
+        error.history = call.history
+        error.usage = call.usage

@@ -1,7 +1,7 @@
 """The loop: ask the model, run its code, show it the output, until it returns."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from invocant.core import prompt
 from invocant.core.frame import Frame
@@ -15,7 +15,13 @@ from invocant.models.base import Reply
 
 MAX_FAILURES, MAX_REPEATS = 12, 6  # in a row
 CUT_OFF = "the reply was cut off at the output limit. Raise Model(..., max_tokens=), or ask for less reasoning."
-Turn = tuple[str, str, int, str | None]  # code, output, a hash of its tool calls, and exception
+
+
+class _Turn(NamedTuple):
+    code: str
+    output: str
+    traffic: int  # a hash of its tool calls and their results
+    exception: str | None
 
 
 def run(frame: Frame) -> Any:
@@ -24,7 +30,7 @@ def run(frame: Frame) -> Any:
     call.opening = window.preamble
     ask = asker(frame, window)
     execute = wrap(call.hooks, "execute", frame.execute)
-    recent: deque[Turn] = deque(maxlen=MAX_FAILURES)
+    recent: deque[_Turn] = deque(maxlen=MAX_FAILURES)
     while True:
         call.turns = record.spent_turns
         code, outcome = "", Outcome()
@@ -34,7 +40,7 @@ def run(frame: Frame) -> Any:
         except _NothingToRun as problem:
             outcome = Outcome(exception=str(problem))
         except Reject as reason:
-            outcome = Outcome(frame.unreported, exception=f"Reject: {reason}")
+            outcome = Outcome(frame.last_output, exception=f"Reject: {reason}")
         window.add(code, outcome)
         if outcome.returned:
             return outcome.value
@@ -44,9 +50,9 @@ def run(frame: Frame) -> Any:
             frame.hand_over(outcome.hand_over)
             recent.clear()
         else:
-            recent.append((code, outcome.output, frame.traffic, outcome.exception))
+            recent.append(_Turn(code, outcome.output, frame.traffic, outcome.exception))
             _check_progress(recent)
-        frame.between_turns()
+        frame.end_turn()
 
 
 class _NothingToRun(Exception):
@@ -65,11 +71,11 @@ def _code(reply: Reply, call: Call) -> str:
     return code
 
 
-def _check_progress(recent: deque[Turn]) -> None:
-    *_, exception = recent[-1]
+def _check_progress(recent: deque[_Turn]) -> None:
+    exception = recent[-1].exception
     if exception and exception == prompt.note("truncated"):
         exception = CUT_OFF
-    if len(recent) == MAX_FAILURES and all(exception for *_, exception in recent):
+    if len(recent) == MAX_FAILURES and all(turn.exception for turn in recent):
         raise LimitExceeded(f"The call was stopped after {MAX_FAILURES} failed turns in a row. The last: {exception}")
     if list(recent)[-MAX_REPEATS:].count(recent[-1]) == MAX_REPEATS:
         result = f": {exception}" if exception else "."

@@ -1,22 +1,27 @@
 """A message to a session: a call that goes on in the record and the namespace of those before it."""
 
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from invocant.core import loop, prompt
+from invocant.core.arguments import Arguments, Encoding, encode
 from invocant.core.frame import Frame
-from invocant.core.lifecycle import record_end
 from invocant.core.root import Root
 from invocant.core.run import Place
-from invocant.errors import GaveUp, StoreError, UsageError
-from invocant.hooks.base import Call
+from invocant.errors import GaveUp, LimitExceeded, StoreError, UsageError
+from invocant.journal import events
+from invocant.journal.callid import SESSION, CallId, MessageKey
+from invocant.journal.events import Ended
 from invocant.journal.journal import Journal
 from invocant.options import Option
-from invocant.replay.identity.marks import data_digest
+from invocant.replay.identity.marks import Identity, data_digest
+from invocant.sandbox.boundary.lending import Boundary
 from invocant.values.inputs import describe
 
-RECORD = "session"
+MAX_VARIABLES = 2_000  # characters of their names and types that are kept for `/vars`
 
 
 class MessageId(Option):
@@ -26,96 +31,122 @@ class MessageId(Option):
         self.digest = sha256(id.encode()).hexdigest()[:24]
 
 
-class Message(Root):
-    """Its `presets` are the agent's inputs, which every message has."""
+class SessionMessage(Root):
+    """The presets among its arguments are the agent's inputs, which every message has."""
 
-    _variables = ""  # after the message
-
-    def answer(self, journal: Journal, name: MessageId | None) -> Any:
-        """Go on with the message that was cut short if this is it, or give a named message's stored answer."""
-        record, data = journal.records[RECORD], data_digest(self.identity.marks)
-        last = record.opening.partition("+")[0]
-        id, end = f"m{record.count}-{name.digest}-{data}" if name else f"m{record.count}-{data}", None
-        if name and last.split("-")[1:2] == [name.digest]:
-            id = last
-        elif name and journal.store and (seq := record.answered.get(name.digest)):
-            end = next(journal.store.entries(journal.id, after=seq - 1, upto=seq)).data
-            id = end["id"]
-        elif not name and self._was_cut_short(journal, last):
-            id = last
-        if id.split("-")[2:] not in ([], [data]):
+    def __init__(self, arguments: Arguments, journal: Journal, name: MessageId | None) -> None:
+        self._record = journal.records[SESSION]
+        self._earlier_end = _earlier_end(journal, name)
+        self._variables = ""  # after the message
+        id = self._earlier_end.id if self._earlier_end else _id_of(arguments, journal, name)
+        if id.message.inputs not in ("", data_digest(arguments.identity.marks)):
             raise UsageError("This MessageId was used for another message. Give each message its own.")
+        after_tool = partial(_note_changes, journal, arguments.identity) if arguments.identity.objects else None
+        super().__init__(arguments, Place(journal, id, after_tool))
 
-        def note_changes(at_last: bool = False) -> None:
-            if places := self.identity.changed(at_last) - journal.changing:
-                journal.append("changing", "", places=sorted(places))
-                journal.commit()
+    def record_of(self, attempt: CallId) -> CallId:
+        return SESSION
 
-        try:
-            return self.run(Place(journal, id, note_changes if self.identity.objects else None), end)
-        except BaseException:
-            with suppress(StoreError):
-                note_changes(at_last=True)
-            raise
+    def recorded_end(self) -> Ended | None:
+        return self._earlier_end or self._record.end
 
-    def _was_cut_short(self, journal: Journal, last: str) -> bool:
-        """Whether the session's last message is this one, and has no answer."""
-        record = journal.records[RECORD]
-        if not last or (record.end and (record.end["final"] or record.end["error"] == "LimitExceeded")):
-            return False
-        if record.marks is None:
-            return last.endswith(self.digest_in_version_1())
-        differing = {place for place, _ in record.marks.items() ^ self.identity.marks.items()}
-        return last.count("-") == 1 and differing <= journal.changing
+    def encoding_of(self, attempt: CallId, name: str) -> Encoding:
+        if name not in self.arguments.presets:
+            return Encoding(f"{attempt}:{name}", self.version_of(attempt))
+        return Encoding(name, 1 if self._is_as_in_version_1(name) else events.VERSION)
 
-    def _record(self, id: str) -> str:
-        return RECORD
-
-    def _origin(self, id: str, name: str) -> str:
-        return name if name in self.presets else f"{id}:{name}"
-
-    def _open(self, frame: Frame, id: str) -> None:
-        presets = {name: value for name, value in frame.call.inputs.items() if name in self.presets}
+    def open(self, frame: Frame, attempt: CallId) -> None:
+        presets = {name: value for name, value in frame.call.inputs.items() if name in self.arguments.presets}
         frame.standing = prompt.task(*describe(presets), None) if presets else ""
-        super()._open(frame, id)
+        frame.namespace.may_hand_over = False
+        super().open(frame, attempt)
 
-    def _begin(self, frame: Frame, encoded: dict[str, bytes], **data: Any) -> None:
-        record = frame.record
-        if record.opening.partition("+")[0] not in ("", frame.call.id) and not (record.end or {}).get("final"):
-            frame.write("notice", text=prompt.note("unanswered"))
-            if store := frame.journal.store:
-                from invocant.hooks.pending import withdraw
-
-                withdraw(store, frame.journal.id)
+    def begin(self, frame: Frame, opened: events.Opened) -> None:
+        record, presets = self._record, self.arguments.presets
+        if record.opening.first_attempt not in ("", self.id) and not self.journal.has_finished(SESSION):
+            self._displace_the_last(frame)
         # A preset is given again only when it has changed.
-        digests = {name: sha256(value).digest() for name, value in encoded.items() if name in self.presets}
+        digests = {name: sha256(value).digest() for name, value in opened.inputs.items() if name in presets}
         changed = {name: digest for name, digest in digests.items() if digest != record.digests.get(name)}
-        given = {name: value for name, value in encoded.items() if name in changed or name not in digests}
+        given = {name: value for name, value in opened.inputs.items() if name in changed or name not in presets}
         instructions, previews = describe({name: frame.call.inputs[name] for name in given})
-        frame.open(
-            "message",
-            prompt=frame.task(instructions, previews),
-            inputs=given,
-            digests=changed,
-            marks=self.identity.marks,
-            **data,
-        )
-        said = "\n".join(text for name, text in instructions.items() if name not in self.presets)
-        frame.write("turn", llm_response="", repl_output=f"User: {said}", repl_exception=None, feedback=None)
+        task, marks = frame.task(instructions, previews), self.arguments.identity.marks
+        frame.write(opened.changed(form="message", prompt=task, inputs=given, digests=changed, marks=marks))
+        said = "\n".join(text for name, text in instructions.items() if name not in presets)
+        frame.write(events.TurnEnded(llm_response="", repl_output=f"User: {said}"))
 
-    def _play(self, frame: Frame) -> Any:
+    def play(self, frame: Frame) -> Any:
         try:
             result = loop.run(frame)
         except GaveUp:
-            frame.save()
+            self.namespace.save()
             raise
-        self._variables = frame.variables()[:2_000]
-        frame.save()
+        self._variables = self.namespace.variables()[:MAX_VARIABLES]
+        self.namespace.save()
         return result
 
-    def _end(self, journal: Journal, call: Call, outcome: BaseException | str, **data: Any) -> None:
+    def on_failure(self, error: BaseException) -> None:
+        super().on_failure(error)
+        with suppress(StoreError):
+            _note_changes(self.journal, self.arguments.identity, at_last=True)
+
+    def end(self, ended: Ended | None) -> None:
         """With no commit, since the session is about to sync as it lets go of its lease."""
-        record = journal.records[RECORD]
-        record_end(journal, RECORD, call, outcome, variables=self._variables, **data)
-        if isinstance(outcome, str | GaveUp) and record.checkpoint:
-            journal.save(rebase=RECORD if record.checkpoint["steps"] == record.count else None)
+        assert ended
+        record = self._record
+        self.journal.append(SESSION, ended.changed(variables=self._variables))
+        if ended.final and record.checkpoint:
+            self.journal.save(rebase=SESSION if record.checkpoint.steps == record.count else None)
+
+    def _displace_the_last(self, frame: Frame) -> None:
+        """It was cut short, and will not go on."""
+        from invocant.hooks.pending import withdraw
+
+        frame.write(events.Notice(prompt.note("unanswered")))
+        if self.journal.store:
+            withdraw(self.journal.store, self.journal.id)
+
+    def _is_as_in_version_1(self, name: str) -> bool:
+        """Whether release 0.1.0 gave this very preset, so that the model's changes to it must last."""
+        record = self._record
+        if name not in record.digests or record.preset_versions.get(name, 1) != 1:
+            return False
+        boundary, value = Boundary(), self.arguments.inputs[name]
+        encoded = encode(boundary, name, value, Encoding(name, 1), _absolute_if_it_exists)
+        return sha256(encoded).digest() == record.digests[name] and not boundary.is_lent(value)
+
+
+def _earlier_end(journal: Journal, name: MessageId | None) -> Ended | None:
+    """Of the message of this name, if it has been answered."""
+    if not (name and (seq := journal.records[SESSION].answered.get(name.digest))):
+        return None
+    return next(journal.stored(Ended, after=seq - 1, upto=seq))
+
+
+def _id_of(arguments: Arguments, journal: Journal, name: MessageId | None) -> CallId:
+    """The last message's, if this is that one again, or else a new one."""
+    record, data = journal.records[SESSION], data_digest(arguments.identity.marks)
+    last = record.opening.first_attempt
+    if name:
+        return last if last and last.message.name == name.digest else MessageKey(record.count, name.digest, data).id
+    return last if last and _was_cut_short(arguments, journal) else MessageKey(record.count, data).id
+
+
+def _was_cut_short(arguments: Arguments, journal: Journal) -> bool:
+    """Whether the session's last message has these arguments, no name and no answer."""
+    record = journal.records[SESSION]
+    last = record.opening.message
+    if last.inputs or (record.end and (record.end.final or record.end.error == LimitExceeded.__name__)):
+        return False
+    if record.version == 1:
+        return last.name == arguments.digest_in_version_1()
+    differing = {place for place, _ in record.marks.items() ^ arguments.identity.marks.items()}
+    return differing <= journal.changing
+
+
+def _note_changes(journal: Journal, identity: Identity, at_last: bool = False) -> None:
+    journal.note_changing(identity.changed(at_last))
+
+
+def _absolute_if_it_exists(path: Path) -> Path:
+    return path.absolute() if path.exists() else path

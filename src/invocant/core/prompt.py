@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from invocant.models.base import Message
+from invocant.models.content import Message
+from invocant.sandbox.backend import Grants
 
 FOLDER = Path(__file__).with_name("prompts")
 
@@ -28,10 +29,13 @@ def task(instructions: dict[str, str], previews: dict[str, str], returns: str | 
     return "\n".join(lines) or words["no_task"]
 
 
-def grants(**granted: Any) -> str:
-    """What a `Sandbox` allows beyond its default, a line each."""
-    lines = ((line, granted[name]) for name, line in _load("turns")["grants"].items() if granted[name])
-    return "".join(line.format(", ".join(map(str, value)) if value is not True else "") + "\n" for line, value in lines)
+def grants(granted: Grants) -> str:
+    """What the sandbox allows beyond its default, a line each."""
+    lines = []
+    for name, line in _load("turns")["grants"].items():
+        if value := getattr(granted, name):
+            lines.append(line.format("" if value is True else ", ".join(map(str, value))) + "\n")
+    return "".join(lines)
 
 
 def feedback(code: str, output: str, exception: str | None, task: str = "") -> str:

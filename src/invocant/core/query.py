@@ -1,9 +1,8 @@
 """One model request: through the hooks, retried, charged and recorded."""
 
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from invocant.core.frame import Frame
 from invocant.core.window import Window
@@ -12,7 +11,13 @@ from invocant.hooks.base import overrides, wrap
 from invocant.hooks.budget import Budget
 from invocant.hooks.meter import priced
 from invocant.hooks.reserving import reserved
+from invocant.journal import events
+from invocant.journal.callid import NO_CALL, CallId
+from invocant.journal.event import Counts
+from invocant.journal.events import StoredMessage
+from invocant.journal.transcript import to_stored
 from invocant.models.base import Message, Reply, Request, Usage
+from invocant.models.content import Content
 from invocant.models.failures import Unreachable
 from invocant.models.retry import with_retries
 
@@ -29,7 +34,8 @@ def asker(frame: Frame, window: Window) -> Callable[[], Reply]:
 
 class _Steps:
     def __init__(self, frame: Frame, window: Window) -> None:
-        self._frame, self._window = frame, window
+        self._frame = frame
+        self._window = window
         hooks = frame.call.hooks
         self._budgets = [hook for hook in hooks if isinstance(hook, Budget)]
         self._priced = bool(frame.journal.writer) or any(budget.usd is not None for budget in self._budgets)
@@ -40,17 +46,18 @@ class _Steps:
         frame = self._frame
         frame.stop.check()
         if recorded := frame.record.reply:
-            return Reply(recorded["text"], truncated=recorded["truncated"])
+            return Reply(recorded.content, truncated=recorded.truncated)
         while True:
             self._shown = self._window.messages()
-            messages = [dict(message) for message in self._shown] if self._may_be_edited else self._shown
+            messages = [message.copy() for message in self._shown] if self._may_be_edited else self._shown
             try:
                 reply = query(Request(frame.call.model, messages, frame.call, stop=frame.stop))
             except ContextOverflow:
                 if not self._window.shrink():
                     raise
             else:
-                frame.write("reply", text=reply.text, truncated=reply.truncated, carry=reply.carry)
+                parts = reply.text.parts if isinstance(reply.text, Content) else ()
+                frame.write(events.Replied(str(reply.text), reply.truncated, reply.carry, parts))
                 frame.journal.commit()
                 return reply
 
@@ -88,35 +95,39 @@ class _Steps:
             budget.charge(model, usage)
         for above in self._frame.call.lineage():
             above.meter.add(model, usage)
-        self._frame.write("usage", **self._bill(request, usage))
+        self._frame.write(self._bill(request, usage))
 
-    def _bill(self, request: Request, usage: Usage) -> dict[str, Any]:
+    def _bill(self, request: Request, usage: Usage) -> events.Spent:
         call = self._frame.call
-        return {
-            "model": request.model.name,
-            "usage": list(astuple(usage)),
-            "depth": call.depth,
-            "calls": [above.id for above in call.lineage()],
-            "budgets": [budget.token for budget in self._budgets],
-        }
+        return events.Spent(
+            model=request.model.name,
+            usage=Counts.of(usage),
+            depth=call.depth,
+            calls=[CallId(above.id) for above in call.lineage()],
+            budgets=[budget.token for budget in self._budgets],
+        )
 
     def _record(self, request: Request) -> None:
-        """The request as a delta: null if it is the window as it stands, or else runs of it among other messages."""
         journal = self._frame.journal
         if journal.preamble != self._window.preamble:
-            journal.append("preamble", "", messages=self._window.preamble)
-        delta: list[Any] | None = None
-        if request.messages != self._shown:
-            places = {(message["role"], message["content"]): at for at, message in enumerate(self._shown)}
-            delta = []
-            for message in request.messages:
-                at = places.get((message["role"], message["content"]))
-                if at is None:
-                    delta.append({"role": message["role"], "content": message["content"]})
-                elif delta and isinstance(delta[-1], list) and delta[-1][1] == at:
-                    delta[-1][1] += 1
-                else:
-                    delta.append([at, at + 1])
+            journal.append(NO_CALL, events.Preamble(list(map(to_stored, self._window.preamble))))
+        delta = None if request.messages == self._shown else _delta(request.messages, self._shown)
         most = self._bill(request, reserved(request, self._priced))
-        self._frame.write("request", model=request.model.name, delta=delta, reserved=most)
+        self._frame.write(events.Requested(request.model.name, delta, most))
         journal.commit()  # the last turn is then safe, and visible, while the model thinks
+
+
+def _delta(sent: list[Message], shown: list[Message]) -> list[StoredMessage | tuple[int, int]]:
+    """What hooks made of the window: runs of its messages, among their own."""
+    places = {(message["role"], message["content"]): at for at, message in enumerate(shown)}
+    delta: list[StoredMessage | tuple[int, int]] = []
+    for message in sent:
+        at = places.get((message["role"], message["content"]))
+        last = delta[-1] if delta else None
+        if at is None:
+            delta.append({"role": message["role"], "content": str(message["content"])})
+        elif isinstance(last, tuple) and last[1] == at:
+            delta[-1] = last[0], at + 1
+        else:
+            delta.append((at, at + 1))
+    return delta

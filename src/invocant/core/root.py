@@ -1,226 +1,198 @@
 """A call that the host makes. It gets a sandbox of its own."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-from hashlib import sha256
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 from invocant.blocks import entered, follow_work
-from invocant.core import dispatch, loop, prompt
-from invocant.core.frame import Frame
-from invocant.core.lifecycle import drive, history_of, record_end, stop_everything, through_hooks
+from invocant.core import prompt
+from invocant.core.arguments import Arguments, BadInput, Encoding, Packed, has_tables
+from invocant.core.dispatch import Dispatcher
+from invocant.core.frame import Frame, Shared
+from invocant.core.lifecycle import Lifecycle, history_of, stop_everything
 from invocant.core.run import Place
-from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
-from invocant.core.spending import take_over_spending
-from invocant.errors import CallFailed, Cancelled, GaveUp, Reject, StoreError, UsageError
+from invocant.errors import CallFailed, Cancelled, GaveUp, Reject, StoreError
 from invocant.hooks.base import Call
 from invocant.hooks.budget import Budget
-from invocant.journal.journal import Journal
+from invocant.journal import events
+from invocant.journal.callid import CallId
+from invocant.journal.events import CellDone, Ended
 from invocant.models.model import Model, default_model
-from invocant.replay.identity import files
-from invocant.replay.identity.marks import Identity, digest_of
+from invocant.replay.recovery import RootNamespace
 from invocant.replay.tree import Tree
-from invocant.sandbox import process
-from invocant.sandbox.boundary import tools
-from invocant.sandbox.boundary.lending import Boundary
-from invocant.sandbox.policy import NoSandbox, Sandbox
-from invocant.values import returns
+from invocant.sandbox.policy import SandboxOption
 from invocant.values.codec import Untransferable
 from invocant.values.inputs import describe
 from invocant.values.preview import preview
 
+PATIENT, HASTY = 30, 0.5  # seconds to wait, as a call ends, for the work that it has in flight
 
-@dataclass
-class Root:
-    settings: Settings
-    inputs: dict[str, Any]
-    returns: Any = None
-    batch: tuple[int, int] | None = None
-    boundary: Boundary = field(default_factory=Boundary)
-    presets: frozenset[str] = frozenset()  # inputs that do not tell this call from another
-    _returned: list[Any] = field(default_factory=list)  # what the model gave, and its encoding
-    _bad_input: UsageError | None = None
 
-    def __post_init__(self) -> None:
-        if self.settings.within:
-            self.boundary.outer = self.settings.within.boundary
-        self.inputs = self.settings.scope | self.inputs
-        if isinstance(self.settings.sandbox, Sandbox):
-            process.warm(_has_tables(self.inputs))
-        try:
-            self._described = None if self.returns is None else returns.describe(self.returns)
-        except TypeError as error:
-            raise UsageError(str(error)) from None
+class Returned(NamedTuple):
+    """What model code returned, before hooks."""
 
-    @cached_property
-    def identity(self) -> Identity:
-        inputs = {name: value for name, value in self.inputs.items() if name not in self.presets}
-        return Identity(inputs, str(self._described).partition("\n")[0])
+    value: Any
+    encoded: bytes
 
-    def digest_with_files(self) -> str:
-        return digest_of(self.identity.marks | files.contents(map(str, self.identity.paths)))
 
-    def digest_in_version_1(self) -> str:
-        """What release 0.1.0 knew this call by. Objects with state count as equal, and paths by name."""
-        names = sorted(self.inputs.keys() - self.presets)
-        digest, boundary = sha256(repr((names, str(self._described).partition("\n")[0])).encode()), Boundary()
-        for name in names:
-            digest.update(self._encode(boundary, name, self.inputs[name], "", Path.absolute))
-        return digest.hexdigest()[:24]
+class Root(Lifecycle):
+    def __init__(self, arguments: Arguments, place: Place) -> None:
+        settings = arguments.settings
+        parent = settings.within.call if settings.within else None
+        call = Call(
+            inputs=dict(arguments.inputs),
+            model=settings.model or (parent.model if parent else default_model()),
+            id=place.id,
+            hooks=settings.ordered_hooks(),
+            parent=parent,
+            returns=arguments.returns,
+            batch=arguments.batch,
+            depth=parent.depth + 1 if parent else 0,
+            loop=settings.loop,
+        )
+        super().__init__(call, settings, place.journal, settings.stops)
+        self.arguments = arguments
+        self._after_tool = place.after_tool
+        self._returned: Returned | None = None
 
-    def run(self, place: Place, end: dict[str, Any] | None = None) -> Any:
-        """`end` is this call's, if it has ended and is no longer the last of its record."""
-        journal, id = place.journal, place.id
-        settings, parent = self.settings, self.settings.within.call if self.settings.within else None
-        model = parent.model if parent and not settings.model else settings.model or default_model()
-        call = Call(dict(self.inputs), model, id, settings.ordered_hooks(), parent, self.returns, self.batch)
-        call.depth, call.loop = parent.depth + 1 if parent else 0, settings.loop
-        take_over_spending(call, settings, journal)
-        if (end := end or journal.records[self._record(id)].end) and end["id"] == id and end["final"]:
-            return self._stored(end, call, journal)
+    def run(self) -> Any:
         # An `invoke` that a hook makes is not part of this call, and must not come back through that hook.
-        token = entered.set(tuple(o for o in entered.get() if isinstance(o, Model | Budget | Sandbox | NoSandbox)))
+        token = entered.set(tuple(o for o in entered.get() if isinstance(o, Model | Budget | SandboxOption)))
         try:
-            result = through_hooks(call, settings.stops, lambda c, attempt: self._attempt(c, place, attempt))
-        except BaseException as error:
-            if parent and not (error is self._bad_input or isinstance(error, CallFailed | Reject | Cancelled)):
-                stop_everything(parent, error)
-            with suppress(StoreError):
-                self._end(journal, call, error)
-            raise
+            return super().run()
         finally:
             entered.reset(token)
-        if journal.writer:
-            self._end(journal, call, preview(result), **self._storable(result))
-        elif parent:
-            journal.forget(id, finished=True)
-        return result
 
-    def _storable(self, result: Any) -> dict[str, Any]:
-        try:
-            return {"value": self.boundary.encode_result(result)}
-        except REFUSED:  # validation has built objects, such as a URL, and must do so again
-            from_model = self._returned and self._returned[0] is result
-            return {"value": self._returned[1] if from_model else b"", "unchecked": True}
+    def record_of(self, attempt: CallId) -> CallId:
+        """The record that an attempt goes in."""
+        return attempt
 
-    def _end(self, journal: Journal, call: Call, outcome: BaseException | str, **data: Any) -> None:
-        if journal.writer:
-            record_end(journal, call.id, call, outcome, **data)
-            journal.commit(sync=not call.parent)
+    def recorded_end(self) -> Ended | None:
+        return self.journal.records[self.record_of(self.id)].end
 
-    def _stored(self, end: dict[str, Any], call: Call, journal: Journal) -> Any:
-        if "value" not in end:
-            error = GaveUp(end["text"])
-            error.history, error.usage = history_of(journal, self._record(call.id)), call.usage
+    def has_finished(self) -> bool:
+        ended = self.recorded_end()
+        return ended is not None and ended.id == self.id and ended.final
+
+    def recorded_result(self) -> Any:
+        ended = self.recorded_end()
+        assert ended
+        if ended.value is None:
+            error = GaveUp(ended.text)
+            error.history = history_of(self.journal, self.record_of(self.id))
+            error.usage = self.call.usage
             raise error
-        self._pack(self.inputs, call.id)  # so that host objects among the inputs are known again
+        self._pack(self.arguments.inputs, self.id)  # so that host objects among the inputs are known again
         try:
-            if not end["value"]:
+            if not ended.value:
                 raise Untransferable("a hook returned an object that is not data")
-            return self.boundary.decode(end["value"], self.returns, ours="unchecked" not in end)
+            return self.arguments.boundary.decode(ended.value, self.arguments.returns, ours=not ended.unchecked)
         except REFUSED as error:
             raise StoreError(f"This call has finished, but its stored result cannot be rebuilt: {error}") from None
 
-    def _attempt(self, call: Call, place: Place, id: str) -> Any:
+    @contextmanager
+    def frame_for(self, call: Call, attempt: CallId) -> Iterator[Frame]:
         call.model.context_window  # noqa: B018 - a missing key or model file is reported before anything starts
-        tree = Tree(place.journal, self.boundary, self.settings, dispatch.serve)
-        tree.after_tool = place.after_tool
-        frame = tree.root = Frame(tree, call, self._record(id), self.settings)
-        patient = True
+        settings, id = self.settings, self.record_of(attempt)
+        shared = Shared(call, self.arguments.boundary, self._after_tool)
+        tree = Tree(self.journal, id, settings.backend, Dispatcher(shared, self.journal, id), settings.hooks_see_values)
+        namespace = self.namespace = RootNamespace(tree, id)
+
+        def on_stop() -> None:
+            if not isinstance(namespace.stop.error, CallFailed):  # a spent budget lets the work in flight be recorded
+                tree.kill()
+
+        is_orderly = True
         try:
-            with frame.stop.watch(tree.stopped):
-                return drive(frame, lambda: self._open(frame, id), self._play)
+            with namespace.stop.watch(on_stop):
+                yield Frame(call, settings, namespace, shared, self.arguments.returns_text, partial(self._value, call))
         except BaseException as error:
-            patient = isinstance(error, CallFailed)
+            is_orderly = isinstance(error, CallFailed)
             raise
         finally:
-            tree.close(patient)
-            self._returned = frame.result or []
+            try:
+                if is_orderly:
+                    namespace.finish()
+            finally:
+                tree.close(PATIENT if is_orderly else HASTY)
 
-    def _play(self, frame: Frame) -> Any:
-        return loop.run(frame)
-
-    def _open(self, frame: Frame, id: str) -> None:
-        record, within = frame.record, self.settings.within
-        try:
-            encoded, grants, frame.types = self._pack(frame.call.inputs, id)
-        except UsageError as error:
-            self._bad_input = error  # if a tool made this call, the tool may handle it
-            raise
-        if self.boundary.lent:
+    def open(self, frame: Frame, attempt: CallId) -> None:
+        packed = self._pack(frame.call.inputs, attempt)
+        if self.arguments.boundary.lent:
             follow_work()  # a tool may start threads
-        frame.returns = self._described
-        statuses = ((path, os.stat(path)) for path in grants if os.path.isfile(path))
-        stamps = {path: f"{stat.st_size} {stat.st_mtime_ns}" for path, stat in statuses}
-        if record.opening != id:
-            self._begin(
-                frame,
-                encoded,
-                opening=id,
-                parent=within.key if within else None,
-                scope=list(self.settings.scope),
-                grants=grants,
-                stamps=stamps,
-                tables=_has_tables(frame.call.inputs),
-                seed=os.urandom(16),
-            )
-        elif changed := [path for path, stamp in stamps.items() if record.stamps.get(path) != stamp]:
-            frame.write("notice", text=prompt.note("changed", names=", ".join(changed[:20])), stamps=stamps)
-        frame.tree.start()
-        frame.sync()
+        frame.types = packed.types
+        stamps = _stamps(packed.grants)
+        if frame.record.opening != attempt:
+            self.begin(frame, self._opened(frame, attempt, packed, stamps))
+        elif changed := [path for path, stamp in stamps.items() if frame.record.stamps.get(path) != stamp]:
+            frame.write(events.Notice(prompt.note("changed", names=", ".join(changed[:20])), stamps))
+        frame.namespace.tree.start()
+        frame.namespace.sync()
 
-    def _begin(self, frame: Frame, encoded: dict[str, bytes], **data: Any) -> None:
-        frame.open("call", prompt=frame.task(*describe(frame.call.inputs)), inputs=encoded, **data)
+    def begin(self, frame: Frame, opened: events.Opened) -> None:
+        """Record the inputs. `opened` has all but the prompt."""
+        frame.write(opened.changed(prompt=frame.task(*describe(frame.call.inputs))))
 
-    def _record(self, id: str) -> str:
-        return id
+    def encoding_of(self, attempt: CallId, name: str) -> Encoding:
+        return Encoding(f":{name}", self.version_of(attempt))
 
-    def _origin(self, id: str, name: str) -> str:
-        """What the references in an input are named after."""
-        return f":{name}"
+    def version_of(self, attempt: CallId) -> int:
+        """A call goes on in the format that it began in, since its record names references as that does."""
+        record = self.journal.records[self.record_of(attempt)]
+        has_begun = record.opening == attempt or (record.end is not None and record.end.id == attempt)
+        return record.version if has_begun and record.count + record.turn_count else events.VERSION
 
-    def _pack(self, inputs: dict[str, Any], id: str) -> tuple[dict[str, bytes], list[str], bytes]:
-        """The encoded inputs, the paths among them, and the classes that model code may need."""
-        boundary, within, sandbox = self.boundary, self.settings.within, self.settings.sandbox
-        grants: list[str] = []
-
-        def grant(path: Path) -> Path:
-            if (within and path in within.boundary.made_paths) or not os.path.exists(path):
-                return path
-            grants.append(str(path.absolute()))
-            return path.absolute()
-
-        encoded = {}
-        for name, value in inputs.items():
-            if isinstance(value, Path) and not os.path.exists(value) and isinstance(sandbox, Sandbox):
-                if not any(value.resolve().is_relative_to(folder) for folder in sandbox.write):
-                    raise UsageError(f"The input `{name}` is the path {value}, but there is no such file or folder.")
-                value = value.absolute()
-            encoded[name] = self._encode(boundary, name, value, self._origin(id, name), grant)
-        kinds = [kind for lent in list(boundary.lent.values()) for kind in tools.classes_used(lent)]
-        kinds += [*boundary.classes.values(), *(() if self.returns is None else returns.named_types(self.returns))]
-        return encoded, grants, boundary.encode_classes(dict.fromkeys(kinds)) if kinds else b""
-
-    @staticmethod
-    def _encode(
-        boundary: Boundary, name: str, value: Any, origin: str, on_path: Callable[[Path], Path] | None = None
-    ) -> bytes:
+    def success(self, value: Any) -> Ended | None:
+        if not self.journal.writer:
+            if self.call.parent:
+                self.journal.forget_tree(self.id)
+            return None
         try:
-            return boundary.encode(value, origin, name=name, on_path=on_path)
-        except REFUSED as error:
-            raise UsageError(f"The input `{name}` cannot cross into the sandbox: {error}") from None
+            return self.ending(preview(value), value=self.arguments.boundary.encode_result(value))
+        except REFUSED:  # validation has built objects, such as a URL, and must do so again
+            returned = self._returned
+            encoded = returned.encoded if returned and returned.value is value else b""
+            return self.ending(preview(value), value=encoded, unchecked=True)
+
+    def on_failure(self, error: BaseException) -> None:
+        """The tool that made this call may handle its failure, but not a fault of the infrastructure."""
+        if self.call.parent and not isinstance(error, BadInput | CallFailed | Reject | Cancelled):
+            stop_everything(self.call.parent, error)
+
+    def end(self, ended: Ended | None) -> None:
+        super().end(ended)
+        self.journal.commit(sync=not self.call.parent)
+
+    def _value(self, call: Call, done: CellDone) -> Any:
+        encoded = done.value or b""
+        self._returned = Returned(self.arguments.boundary.decode(encoded, call.returns), encoded)
+        return self._returned.value
+
+    def _pack(self, inputs: dict[str, Any], attempt: CallId) -> Packed:
+        return self.arguments.pack(inputs, partial(self.encoding_of, attempt))
+
+    def _opened(self, frame: Frame, attempt: CallId, packed: Packed, stamps: dict[str, str]) -> events.Opened:
+        within = self.settings.within
+        return events.Opened(
+            form="call",
+            prompt="",
+            turn=frame.record.turn_count,
+            inputs=packed.inputs,
+            types=packed.types,
+            opening=attempt,
+            parent=within.key if within else None,
+            scope=list(self.settings.scope),
+            grants=packed.grants,
+            stamps=stamps,
+            tables=has_tables(frame.call.inputs),
+            seed=os.urandom(16),
+            version=events.VERSION,
+        )
 
 
-def _has_tables(inputs: dict[str, Any]) -> bool:
-    """Whether an input, or the first item in one, is a pandas object."""
-    for value in inputs.values():
-        if type(value) in (dict, list):
-            value = next(iter(value.values() if type(value) is dict else value), None)
-        if type(value).__module__.partition(".")[0] == "pandas":
-            return True
-    return False
+def _stamps(paths: list[str]) -> dict[str, str]:
+    statuses = ((path, os.stat(path)) for path in paths if os.path.isfile(path))
+    return {path: f"{status.st_size} {status.st_mtime_ns}" for path, status in statuses}

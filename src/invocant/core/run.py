@@ -1,6 +1,5 @@
 """`Run`: calls that go on where they stopped."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,17 +7,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from invocant.blocks import entered
+from invocant.core.settings import Settings
 from invocant.core.spending import take_over_pools
 from invocant.errors import BudgetExceeded, Cancelled, StoreError, UsageError
+from invocant.journal.callid import NO_CALL, CallId
+from invocant.journal.events import Command
 from invocant.journal.journal import Journal
+from invocant.journal.location import Location
 from invocant.options import Option
 from invocant.replay.identity.roster import Arrival, Begun, Roster
 
 if TYPE_CHECKING:
-    from invocant.journal.store import Store
-    from invocant.journal.store.writer import Writer
-
-    Location = str | os.PathLike[str] | Store | None
+    from invocant.journal.store import Writer
 
 PATIENCE = 2  # seconds that an unknown call waits for the recorded ones that may be starting beside it
 
@@ -62,7 +62,7 @@ class Place:
     """Where a call is recorded."""
 
     journal: Journal
-    id: str
+    id: CallId
     after_tool: Callable[[], None] | None = None
 
 
@@ -77,15 +77,17 @@ class Run(Option):
         self,
         id: str,
         *,
-        store: "Location" = None,
+        store: Location = None,
         key: str | bytes | None = None,
         meta: dict[str, Any] | None = None,
-        command: dict[str, Any] | None = None,
+        command: Command | None = None,
         same_inputs: bool = False,
     ) -> None:
         self.id = id
-        self._store, self._key = store, key
-        self._meta, self._command = meta or {}, command
+        self._store = store
+        self._key = key
+        self._meta = meta or {}
+        self._command = command
         self._same_inputs = same_inputs
         self._lock = threading.Condition()
         self._users = 0  # blocks and calls that hold the lease
@@ -109,14 +111,14 @@ class Run(Option):
             self._release(exc_info[1])
 
     @contextmanager
-    def claim(self, arrivals: list[Arrival]) -> Iterator[list[Place]]:
+    def claim(self, arrivals: list[Arrival], settings: Settings) -> Iterator[list[Place]]:
         """The place of each of these calls, which is the same each time the program runs."""
         in_block = self in entered.get()
         self._acquire(is_new_pass=not in_block)
         error = None
         try:
             with self._lock:
-                ids = self._identify(arrivals, in_loop=in_block or self._blocks > 0 or len(arrivals) > 1)
+                ids = self._identify(arrivals, settings, in_loop=in_block or self._blocks > 0 or len(arrivals) > 1)
                 self._start_work()
             try:
                 yield [self._place(arrival, id) for arrival, id in zip(arrivals, ids, strict=True)]
@@ -129,7 +131,7 @@ class Run(Option):
         finally:
             self._release(error)
 
-    def _identify(self, arrivals: list[Arrival], in_loop: bool) -> list[str]:
+    def _identify(self, arrivals: list[Arrival], settings: Settings, in_loop: bool) -> list[CallId]:
         roster = self._roster
         roster.files.forget_listings()
         if ids := roster.find_in_version_1(arrivals):
@@ -147,12 +149,12 @@ class Run(Option):
         if not self._journal.of_run:
             self._writer.update(title=arrivals[0].title)
         roots = [root for arrival in arrivals for root in arrival.roots]
-        roster.files.use(roots, arrivals[0].writable)
+        roster.files.use(roots, writable=settings.backend.writable_parts(roots))
         ids = []
         for arrival, begun in zip(arrivals, found, strict=True):
             ids.append((begun or roster.begin(arrival, beside=self._live)).id)
-            like = ids[-1] if ids[-1] in self._journal.bills else roster.last_like(arrival)
-            take_over_pools(self._journal, arrival.settings, ids[-1], like)
+            like = ids[-1] if ids[-1] in self._journal.bills.of_call else roster.last_like(arrival)
+            take_over_pools(self._journal, settings, ids[-1], like)
         return ids
 
     def _check_new(self, arrival: Arrival, in_loop: bool) -> None:
@@ -165,11 +167,11 @@ class Run(Option):
         self._writer.update(status="running")
         self._worked = True
         if self._command:
-            self._journal.append("command", "", **self._command)
+            self._journal.append(NO_CALL, self._command)
             self._journal.commit()
         self._live += 1
 
-    def _place(self, arrival: Arrival, id: str) -> Place:
+    def _place(self, arrival: Arrival, id: CallId) -> Place:
         def after_tool() -> None:
             if places := arrival.identity.changed():
                 with self._lock:
@@ -178,7 +180,7 @@ class Run(Option):
 
         return Place(self._journal, id, after_tool if arrival.identity.objects else None)
 
-    def _end_work(self, arrivals: list[Arrival], ids: list[str]) -> None:
+    def _end_work(self, arrivals: list[Arrival], ids: list[CallId]) -> None:
         self._live -= 1
         roster = self._roster
         for arrival in arrivals:

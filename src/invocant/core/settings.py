@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from invocant.core.awaiting import Awaiting
 from invocant.errors import UsageError
-from invocant.hooks.base import Call, Hook
+from invocant.hooks.base import Call, Hook, overrides
 from invocant.hooks.budget import DEFAULT_CALLS, Budget
 from invocant.hooks.limits import Limits
+from invocant.journal.callid import CallId
 from invocant.journal.journal import Journal
 from invocant.models.model import Model
 from invocant.options import Option
+from invocant.sandbox.backend import Backend, backend_of
 from invocant.sandbox.boundary.lending import Boundary
-from invocant.sandbox.policy import NoSandbox, Sandbox
+from invocant.sandbox.policy import Sandbox, SandboxOption
 from invocant.stop import Stop
 from invocant.values.inputs import check_inputs
 
@@ -56,7 +58,7 @@ class Within(Option):
     settings: "Settings"
     journal: Journal
     boundary: Boundary
-    key: str
+    key: CallId
     stop: Stop
     numbers: Iterator[int] = field(default_factory=count)
     occurrences: defaultdict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by inputs
@@ -66,7 +68,7 @@ class Within(Option):
 @dataclass(frozen=True)
 class Settings:
     model: Model | None = None
-    sandbox: Sandbox | NoSandbox = field(default_factory=Sandbox)
+    sandbox: SandboxOption = field(default_factory=Sandbox)
     hooks: tuple[Hook, ...] = ()
     scope: dict[str, Any] = field(default_factory=dict)
     children: tuple[Option, ...] = ()
@@ -82,6 +84,16 @@ class Settings:
             return replace(within.settings.below(), within=within, stops=(within.stop,), loop=None).apply(options[1:])
         return cls(defaults=(Budget(calls=DEFAULT_CALLS), Limits(depth=DEFAULT_DEPTH))).apply(options)
 
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.sandbox)
+
+    @property
+    def hooks_see_values(self) -> bool:
+        """Whether a hook at any depth may look at the inputs or results of sub-calls."""
+        hooks = [hook for level in self.levels() for hook in level.hooks if hook.sees_values]
+        return any(overrides(hook, "invoke") or overrides(hook, "execute") for hook in hooks)
+
     def below(self) -> "Settings":
         return replace(self, children=()).apply(self.children) if self.children else self
 
@@ -91,12 +103,11 @@ class Settings:
             match option:
                 case Model():
                     new["model"] = option
-                case Sandbox() | NoSandbox():
+                case SandboxOption():
                     new["sandbox"] = option
                 case Hook() if not any(option is hook for hook in new["hooks"]):
                     new["hooks"] += (option,)
-                    caps = getattr(option, "capped", False) or getattr(option, "depth", None) is not None
-                    new["defaults"] = tuple(d for d in new["defaults"] if not (caps and isinstance(option, type(d))))
+                    new["defaults"] = tuple(default for default in new["defaults"] if not _replaces(option, default))
                 case scope():
                     new["scope"] = new["scope"] | option.variables
                 case Children():
@@ -119,3 +130,10 @@ class Settings:
         yield self
         if self.children:
             yield from self.below().levels()
+
+
+def _replaces(hook: Hook, default: Hook) -> bool:
+    """Whether the host has given its own cap in place of this default."""
+    if isinstance(default, Budget):
+        return isinstance(hook, Budget) and hook.capped
+    return isinstance(hook, Limits) and hook.depth is not None

@@ -1,21 +1,19 @@
 """One use of a host object: through the hooks, with its intent on record before it happens."""
 
-import reprlib
 from dataclasses import dataclass, field
-from datetime import date, timedelta
-from decimal import Decimal
-from enum import Enum
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 
+from invocant.blocks import entered
 from invocant.core import prompt
+from invocant.core.brief import brief
 from invocant.core.frame import Frame
 from invocant.core.settings import Within
 from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
 from invocant.hooks.base import ToolCall, overrides, wrap
-from invocant.options import entered
+from invocant.journal import events
+from invocant.replay.effects import Block, Claim
 from invocant.sandbox.boundary import operations, threads, tools
 from invocant.sandbox.boundary.arguments import Arguments
 from invocant.sandbox.boundary.changes import Snapshot, can_change
@@ -26,29 +24,9 @@ from invocant.values import operators
 from invocant.values.channel import MAIN
 from invocant.values.codec import Malformed
 from invocant.values.exceptions import DeadReference, OutcomeUnknown
+from invocant.values.protocol import STOP, EffectResult, UseObject
 
-MAX_RETAINED = 2**28  # bytes of tool results that are kept in memory for replay
 MAX_TEXT = 4_000  # characters of arguments or of a result, for people to read
-_SHORT = (float, bool, type(None), date, timedelta, Decimal, PurePath, Enum)
-
-
-class _Brief(reprlib.Repr):
-    """Arguments for the record. A host object shows only its type, since its repr may hold a secret."""
-
-    def repr_int(self, value: int, level: int) -> str:
-        return super().repr_int(value, level) if value.bit_length() < 10_000 else "<a huge int>"
-
-    def repr1(self, value: Any, level: int) -> str:
-        # reprlib picks its method by the name of the type, whoever defined it.
-        plain = type(value).__module__ == "builtins"
-        return super().repr1(value, level) if plain else self.repr_instance(value, level)
-
-    def repr_instance(self, value: Any, level: int) -> str:
-        return repr(value)[:200] if isinstance(value, _SHORT) else f"<{type(value).__name__}>"
-
-
-_brief = _Brief()
-vars(_brief).update(maxstring=2_000, maxlist=20, maxdict=20, maxtuple=20, maxlevel=3)
 
 
 @dataclass(slots=True)
@@ -56,8 +34,7 @@ class _Use:
     """A request from the sandbox, as far as it has been understood and carried out."""
 
     frame: Frame
-    place: dict[str, Any]
-    inline: bool
+    claim: Claim
     name: str
     op: str
     lent: Lent = field(init=False)
@@ -67,21 +44,19 @@ class _Use:
     changes: list[Any] = field(default_factory=list)  # that the tool made to those
 
 
-def use(
-    frame: Frame, place: dict[str, Any], inline: bool, began: bool, id: str, op: str, attribute: str, data: bytes
-) -> list[Any] | None:
-    """The answer for the sandbox. `began` says that an earlier process started this call and never finished it."""
-    request = _Use(frame, place, inline, id.rpartition(" ")[2], op)
+def use(frame: Frame, claim: Claim, message: UseObject, was_in_flight: bool) -> EffectResult:
+    """`was_in_flight` says that an earlier process started this call and never finished it."""
+    request = _Use(frame, claim, message.reference.rpartition(" ")[2], message.operation)
     result: Any = None
     error: Exception | None
     try:
-        tool_call = _prepare(request, began, id, attribute, data)
+        tool_call = _prepare(request, message, was_in_flight)
     except (*REFUSED, AttributeError, TypeError, OutcomeUnknown) as refusal:
         error = refusal
     else:
         result, error = _through_hooks(request, tool_call)
         if error and frame.stop.error:
-            return None
+            return STOP
     name = request.name
     try:
         status, body = _answer(request, result, error)
@@ -90,23 +65,19 @@ def use(
         error = TypeError(f"{name} ran, but {what} cannot cross: {refusal}")
         status, body = "error", tools.describe_error(error)
     if unknown := isinstance(error, OutcomeUnknown):
-        frame.journal.append("notice", frame.listener, text=prompt.note("unknown", name=name))
-    text = "" if not frame.journal.writer else f"{type(error).__name__}: {error}" if error else _brief.repr(result)
+        frame.namespace.tell(prompt.note("unknown", name=name))
+    text = "" if not frame.journal.writer else f"{type(error).__name__}: {error}" if error else brief(result)
     del error  # its traceback leads back here, and the cycle would keep the call's inputs in memory
-    frame.write("result", **place, name=name, status=status, body=body, text=text[:MAX_TEXT], unknown=unknown)
+    frame.write(events.EffectEnded(claim.step, claim.key, name, status, body, text=text[:MAX_TEXT], unknown=unknown))
     frame.journal.commit()
-    frame.tree.retained += len(body)
-    above: Frame | None = frame
-    while above:
-        above.traffic, above = above.traffic + hash((name, data, body)), above.parent
-    if frame.tree.retained > MAX_RETAINED and (cell := frame.record.steps.get(place["step"])):
-        cell.effects[place["key"]].result, cell.outside = None, True  # a checkpoint takes the place of its replay
-    return [status, body]
+    frame.namespace.note_tool_result(claim, len(body), hash((name, message.arguments, body)))
+    return EffectResult(status, body)
 
 
-def _prepare(request: _Use, began: bool, id: str, attribute: str, data: bytes) -> ToolCall:
+def _prepare(request: _Use, message: UseObject, was_in_flight: bool) -> ToolCall:
     """Find the subject and check the arguments, or refuse."""
-    frame, boundary = request.frame, request.frame.tree.boundary
+    frame, boundary = request.frame, request.frame.shared.boundary
+    id, attribute, data = message.reference, message.attribute, message.arguments
     if request.op.startswith(operators.CALL_WITHIN):
         request.op, request.timeout = "call", _seconds(request.op.removeprefix(operators.CALL_WITHIN))
     aliases: set[str] = set()  # also of the arguments, since a tool may call what it is given
@@ -117,10 +88,10 @@ def _prepare(request: _Use, began: bool, id: str, attribute: str, data: bytes) -
     arguments = record or Arguments(boundary, data, function if request.op == "call" else None, aliases)
     if request.op == "call" and attribute and operations.is_view(lent.value, attribute):
         request.op = "view"
-    if began and not tools.is_repeatable(function, request.op):
+    if was_in_flight and not tools.is_repeatable(function, request.op):
         raise OutcomeUnknown(f"outcome unknown: the host restarted while {name} ran; check before repeating it")
     if request.op == "next":
-        if not lent.advanced and id in frame.tree.root.record.advanced:
+        if not lent.advanced and id in frame.journal.records[frame.namespace.tree.root].advanced:
             raise DeadReference(f"{name} was partly used up before the host restarted, and its position is lost")
         lent.advanced = True
     aliases |= boundary.aliases(lent, attribute, function)
@@ -129,7 +100,7 @@ def _prepare(request: _Use, began: bool, id: str, attribute: str, data: bytes) -
     arguments.coerce(name)
     request.copies = (*arguments.args, *arguments.kwargs.values())
     args = arguments.args[1:] if record else arguments.args
-    return ToolCall(name, args, arguments.kwargs, frame.call, request.op, frozenset(aliases), request.place["key"])
+    return ToolCall(name, args, arguments.kwargs, frame.call, request.op, frozenset(aliases), request.claim.key)
 
 
 def _seconds(text: str) -> float:
@@ -149,7 +120,7 @@ def _copied_record(boundary: Boundary, args: tuple[Any, ...]) -> Lent:
 
 def _answer(request: _Use, result: Any, error: Exception | None) -> tuple[str, bytes]:
     """The status and the body that `repl.tools.Tools.unwrap` reads."""
-    boundary, key, op = request.frame.tree.boundary, request.place["key"], request.op
+    boundary, key, op = request.frame.shared.boundary, request.claim.key, request.op
     changes = [boundary.encode(request.changes, f"{key}!", source=request.lent)] if request.changes else []
     if error:
         return "error", tools.describe_error(error, *changes)
@@ -168,12 +139,13 @@ def _answer(request: _Use, result: Any, error: Exception | None) -> tuple[str, b
 def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception | None]:
     """The result, or the error that is model code's to handle. Any other error is raised."""
     raised: list[Exception] = []
-    frame, place, lent, function, op = request.frame, request.place, request.lent, request.function, request.op
-    tree = frame.tree
-    within = Within(frame.call, frame.settings, frame.journal, tree.boundary, place["key"], frame.stop)
+    frame, claim, lent = request.frame, request.claim, request.lent
+    function, op = request.function, request.op
+    boundary, blocks = frame.shared.boundary, frame.namespace.tree.blocks
+    within = Within(frame.call, frame.settings, frame.journal, boundary, claim.key, frame.stop)
     # What is assigned is meant to be kept, and changed later.
     watched = op not in ("setattr", "view") and can_change(request.copies)
-    snapshot = Snapshot(tree.boundary, request.copies) if watched else None
+    snapshot = Snapshot(boundary, request.copies) if watched else None
     hooked = any(overrides(hook, "call") for hook in frame.call.hooks) if snapshot else False
     edited = False  # a hook has changed the arguments, perhaps to add what model code must not see
 
@@ -182,9 +154,9 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         frame.stop.check()
         given = (*final.args, *final.kwargs.values())
         if snapshot and hooked and (snapshot.changes() or not _are_last_of(given, request.copies)):
-            snapshot, edited = Snapshot(tree.boundary, given), True
+            snapshot, edited = Snapshot(boundary, given), True
         shown = _arguments(final) if frame.journal.writer else ""
-        frame.write("tool", **place, name=final.name, op=op, object=lent.id, inline=request.inline, arguments=shown)
+        frame.write(events.ToolStarted(claim.step, claim.key, final.name, op, lent.id, claim.inline, shown))
         if not tools.is_repeatable(function, op) and not tools.reads_collection(lent, op):
             frame.journal.commit(sync=True)
         threads.guard_engines(Within)
@@ -201,9 +173,9 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         finally:
             entered.reset(token)
 
-    block = frame.id, place["step"], lent.id
+    block = Block(frame.id, claim.step, lent.id)
     if op == "exit":
-        tree.entered.pop(block, None)
+        blocks.discard(block)
     result, failure = None, None
     try:
         result = wrap(frame.call.hooks, "call", perform)(tool_call)
@@ -214,7 +186,7 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     finally:
         raised.clear()
     if op == "enter" and not failure:
-        tree.entered[block] = partial(_leave, frame, lent)
+        blocks.add(block, partial(_leave, frame, lent))
     try:
         return result, _note_changes(request, snapshot, edited) or failure
     finally:
@@ -240,7 +212,7 @@ def _note_changes(request: _Use, snapshot: Snapshot | None, edited: bool) -> Exc
 
 def _wrong_thread(request: _Use) -> Exception:
     """Model code can stop using threads. Otherwise only the caller can mend it."""
-    if request.inline and request.frame.lane == MAIN:
+    if request.claim.inline and request.frame.namespace.lane == MAIN:
         return UsageError(f"{request.name} {threads.FOR_CALLER}")
     return Reject(f"{request.name} {threads.FOR_MODEL}")
 
@@ -254,5 +226,5 @@ def _leave(frame: Frame, lent: Lent) -> None:
 
 
 def _arguments(tool_call: ToolCall) -> str:
-    named = (f"{name}={_brief.repr(value)}" for name, value in tool_call.kwargs.items())
-    return ", ".join([*map(_brief.repr, tool_call.args), *named])[:MAX_TEXT]
+    named = (f"{name}={brief(value)}" for name, value in tool_call.kwargs.items())
+    return ", ".join([*map(brief, tool_call.args), *named])[:MAX_TEXT]

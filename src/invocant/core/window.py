@@ -6,8 +6,9 @@ from functools import cache
 from invocant.core import prompt
 from invocant.core.frame import Frame
 from invocant.hooks.base import Outcome
-from invocant.journal.record import size_of
-from invocant.models.base import Message
+from invocant.journal import events
+from invocant.journal.transcript import size_of, size_of_all
+from invocant.models.content import Message
 
 DEFAULT_TOKENS = 48_000  # re-reading context is most of the bill, so more is used only on request
 MAX_SHOWN = 16_000  # bytes of one cell's output
@@ -17,12 +18,13 @@ MAX_VARIABLES = 1_500  # characters
 @cache
 def _preamble() -> tuple[list[Message], int]:
     messages = prompt.opening()
-    return messages, sum(map(size_of, messages))
+    return messages, size_of_all(messages)
 
 
 class Window:
     def __init__(self, frame: Frame) -> None:
-        self._frame, self._record = frame, frame.record
+        self._frame = frame
+        self._record = frame.record
         self.preamble, self._fixed = _preamble()
         self._density = 1 / 3.5  # tokens a byte, until the provider has counted
         self._retried = False
@@ -32,31 +34,31 @@ class Window:
     def messages(self) -> list[Message]:
         frame, record = self._frame, self._record
         if record.notices:
-            frame.write("told")
+            frame.write(events.Told())
         if self._tokens() > self._limit:
             keep = self._latest()
-            dropped = sum(map(size_of, record.messages[: len(record.messages) - keep]))
+            dropped = size_of_all(record.window.messages[: len(record.window.messages) - keep])
             # With a task that all but fills the window, each turn would otherwise be a cut.
-            if (dropped - size_of({"content": self._task(keep)})) * self._density >= self._limit / 4:
-                frame.write("window", keep=keep, head=self._head(keep))
-        return self.preamble + record.messages
+            if (dropped - size_of(self._task(keep))) * self._density >= self._limit / 4:
+                frame.write(events.WindowCut(keep, self._head(keep)))
+        return self.preamble + record.window.messages
 
     def counted(self, messages: list[Message], tokens: int) -> None:
-        if tokens and len(messages) == len(self.preamble) + len(self._record.messages):
-            self._density = max(tokens / (self._fixed + self._record.size), 1 / 8)
+        if tokens and len(messages) == len(self.preamble) + len(self._record.window.messages):
+            self._density = max(tokens / (self._fixed + self._record.window.size), 1 / 8)
 
     def shrink(self) -> bool:
         """The provider says that the prompt is too long. Returns whether to ask again."""
         record = self._record
         self._limit = min(self._limit, int(self._tokens() * 0.8))
         keep = self._latest()
-        keep = keep if keep + 1 < len(record.messages) else 0
+        keep = keep if keep + 1 < len(record.window.messages) else 0
         head = self._head(keep)
-        if len(record.messages) == 1 and size_of({"content": head}) >= record.size:
+        if len(record.window.messages) == 1 and size_of(head) >= record.window.size:
             # Nothing can go. Once more all the same, as a router may pick a server with more room.
             again, self._retried = not self._retried, True
             return again
-        self._frame.write("window", keep=keep, head=head)
+        self._frame.write(events.WindowCut(keep, head))
         return True
 
     def add(self, code: str, outcome: Outcome) -> None:
@@ -65,17 +67,15 @@ class Window:
         if record.final and outcome.exception is None:  # a resumed call has repeated its last turn
             return
         if record.reply is None:  # a hook refused the request
-            frame.write("reply", text="", truncated=False, carry=None)
+            frame.write(events.Replied(""))
         feedback = None
         if not (outcome.returned or outcome.gave_up is not None or outcome.hand_over is not None):
             feedback = self._feedback(record.turn_count - record.first_turn, code, outcome.output, outcome.exception)
-        text = record.reply["text"] if record.reply else ""
-        frame.write(
-            "turn", llm_response=text, repl_output=outcome.output, repl_exception=outcome.exception, feedback=feedback
-        )
+        text = record.reply.text if record.reply else ""
+        frame.write(events.TurnEnded(text, outcome.output, outcome.exception, feedback))
 
     def _shorten(self, text: str, index: int, field: str) -> str:
-        size = size_of({"content": text})
+        size = size_of(text)
         room = max(int(min(MAX_SHOWN, self._limit / self._density / 6) * len(text) / size), 200)
         if len(text) <= room:
             return text
@@ -96,7 +96,7 @@ class Window:
         return prompt.note("last_turn", code=code, feedback=self._feedback(index, reply, output, exception))
 
     def _tokens(self) -> float:
-        return (self._fixed + self._record.size) * self._density
+        return (self._fixed + self._record.window.size) * self._density
 
     def _task(self, keep: int) -> str:
         """The task and instructions, less a session's message if it is among the last `keep`."""
@@ -108,7 +108,7 @@ class Window:
         """What a fresh window starts with, before the last `keep` messages."""
         query = '"words"' if self._frame.standing is None else "message"  # small models copy it as it stands
         record, head = self._record, [self._task(keep), prompt.note("window", query=query)]
-        if variables := self._frame.variables():
+        if variables := self._frame.namespace.variables():
             head.append(prompt.note("variables", variables=textwrap.shorten(variables, MAX_VARIABLES)))
         if not keep and record.spent_turns and record.turn_count > record.first_turn:
             head.append(self._last_turn())
@@ -116,9 +116,9 @@ class Window:
 
     def _latest(self) -> int:
         """How many messages a fresh window keeps. They are few, since rare big cuts keep prefix caches warm."""
-        messages, keep, kept = self._record.messages, 0, 0
+        messages, keep, kept = self._record.window.messages, 0, 0
         while keep + 2 < len(messages):
-            kept += size_of(messages[-keep - 1]) + size_of(messages[-keep - 2])
+            kept += size_of_all([messages[-keep - 2], messages[-keep - 1]])
             if kept * self._density > self._limit * (1 / 8 if keep else 1 / 2):  # the last turn may be long
                 break
             keep += 2

@@ -59,7 +59,7 @@ class RequestClaim:
         if not self._sized:
             return self._request
         # Copies, so that a hook's later edit cannot pass for what the provider has counted.
-        messages = list(map(dict, self._request.messages))
+        messages = [message.copy() for message in self._request.messages]
         return replace(self._request, max_tokens=int(hold.amount.tokens) - self._prompt, messages=messages)
 
     def _cost(self, output: int) -> Amount:

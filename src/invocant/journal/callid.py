@@ -45,6 +45,10 @@ class CallId(str):
         name = hashlib.blake2b(f"{self} {step} {occurrence}".encode() + request, digest_size=10).hexdigest()
         return CallId(f"{self.root}.{name}")
 
+    def has_made(self, reference: str) -> bool:
+        """Whether a reference is to what a tool call in this call's tree returned, and not to an input."""
+        return reference.startswith(f"{self.root}.")
+
     def made_by_tool(self, number: int, digest: str) -> "CallId":
         """Of a call that this tool call makes. It has a sandbox of its own, so it is a root."""
         return CallId(f"{self.rpartition('.')[2]}-{number}-{digest}")

@@ -19,6 +19,9 @@ class Event(msgspec.Struct, frozen=True):
     def data(self) -> dict[str, Any]:
         return msgspec.to_builtins(self, builtin_types=(bytes,), enc_hook=str)  # type: ignore[no-any-return]
 
+    def changed(self, **fields: Any) -> Self:
+        return msgspec.structs.replace(self, **fields)
+
     @classmethod
     def of(cls, entry: Entry, without: tuple[str, ...] = ()) -> Self:
         """The fields in `without` were not loaded, and get their defaults."""

@@ -1,13 +1,18 @@
-"""The record of one call: its journal entries, folded into where the call stands. docs/journal.md lists them."""
+"""The record of one call: its journal entries, folded into where the call stands."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from invocant.journal.entry import Entry
+import msgspec
 
-Data = dict[str, Any]
-_SNAPSHOT = ["count", "turn_count", "first_turn", "messages", "size", "notices", "grants", "digests", "seed"]
-_SNAPSHOT += ["opening", "end", "advanced", "tables", "answered"]
+from invocant.journal import events
+from invocant.journal.callid import NO_CALL, SESSION, CallId
+from invocant.journal.entry import Entry
+from invocant.journal.event import Logged
+from invocant.journal.events import CellDone, CellWritten, Ended, Opened, Replied, RunEvent, StoredMessage, TurnEnded
+from invocant.journal.transcript import Transcript, from_stored, size_of_all, to_stored
+from invocant.values.protocol import EffectResult, TurnTexts
+
 MAX_ANSWERED = 100
 
 
@@ -17,148 +22,235 @@ class Effect:
 
     name: str
     inline: bool  # made by the cell's own thread, so in a fixed order
-    result: list[Any] | None = None
+    result: EffectResult | None = None
     unknown: bool = False  # its result is that the outcome is unknown
 
 
 @dataclass(slots=True)
-class Step:
-    """One thing done to a call's namespace: an `open` or a `cell`."""
+class OpenStep:
+    """A namespace got its inputs."""
 
-    entry: Entry
-    done: Data | None = None
+    seq: int
+    opened: Opened
+
+
+@dataclass(slots=True)
+class CellStep:
+    """A cell, and all that is known of it."""
+
+    number: int
+    cell: CellWritten
+    began: float
+    last_effect: float = 0.0  # when that began
+    done: CellDone | None = None
     outside: bool = False  # it had effects by itself
-    last_time: float = 0.0  # of its latest effect
     lost: bool = False  # it could not be replayed, and the model has been told
     tapes: dict[str, list[int]] = field(default_factory=dict)
-    effects: dict[str, Effect] = field(default_factory=dict)
+    effects: dict[CallId, Effect] = field(default_factory=dict)
+
+
+class Checkpoint(msgspec.Struct):
+    steps: int  # that it stands for
+    state: bytes
+    lost: str  # the names of what it could not hold
+    told: bool = False  # the model knows of those
+
+
+class Snapshot(msgspec.Struct):
+    """All that a session's next message needs from the entries so far. Each field is `Record`'s of that name."""
+
+    count: int
+    turn_count: int
+    first_turn: int
+    messages: list[StoredMessage]
+    notices: list[str]
+    grants: list[str]
+    digests: dict[str, bytes]
+    seed: bytes
+    opening: CallId
+    end: Ended | None
+    advanced: list[str] = []
+    tables: bool = False
+    answered: dict[str, int] = {}
+    version: int = 1
+    preset_versions: dict[str, int] = {}
+
+
+_COPIED = [name for name in Snapshot.__struct_fields__ if name != "messages"]
 
 
 @dataclass
 class Record:
-    steps: dict[int, Step] = field(default_factory=dict)
-    count: int = 0  # steps so far
-    settled: int = 0  # steps that belong to finished turns
-    turns: dict[int, tuple[str, str, str | None]] = field(default_factory=dict)
+    # The steps: each `open` or `cell`, numbered from 0. Those before a checkpoint may have been dropped.
+    steps: dict[int, OpenStep | CellStep] = field(default_factory=dict)
+    count: int = 0
+    settled: int = 0  # how many belong to finished turns
+    checkpoint: Checkpoint | None = None
+
+    # The turns.
+    turns: dict[int, TurnTexts] = field(default_factory=dict)
     turn_count: int = 0
     first_turn: int = 0  # since the last hand-over
     spent_turns: int = 0  # of this call or message
-    messages: list[Data] = field(default_factory=list)  # the context window, after the fixed start
-    size: int = 0  # of `messages`, in bytes
-    reply: Data | None = None  # the latest, until its turn is over. The last turn of a call is never over.
+    reply: Replied | None = None  # the latest, until its turn is over. The last turn of a call is never over.
     final: bool = False  # that last turn is in the history
-    notices: list[str] = field(default_factory=list)  # not yet shown to the model
-    opening: str = ""  # which call or message is under way
-    task: str = ""  # its prompt
-    seed: bytes = b""  # for the randomness that modules draw as they are imported
-    grants: list[str] = field(default_factory=list)  # `Path` inputs
-    tables: bool = False  # an input needs pandas
-    stamps: dict[str, str] = field(default_factory=dict)  # the size and time of those that are files
-    advanced: list[str] = field(default_factory=list)  # host iterators among the inputs that have been read from
-    digests: dict[str, bytes] = field(default_factory=dict)  # of a session's preset inputs
-    marks: dict[str, bytes] | None = None  # of the inputs of the message that is under way
-    answered: dict[str, int] = field(default_factory=dict)  # the seq of the latest messages' ends, by their names
-    end: Data | None = None
-    checkpoint: Data | None = None  # `state` after so many `steps`, and the names `lost` from it
 
-    def snapshot(self) -> Data:
-        """All that a later message needs from the entries so far."""
-        return {name: getattr(self, name) for name in _SNAPSHOT} | {"settled": self.count}
+    # What the model sees.
+    window: Transcript = field(default_factory=Transcript)
+    notices: list[str] = field(default_factory=list)  # not yet shown
+
+    # The call or message that is under way.
+    opening: CallId = NO_CALL
+    version: int = 1  # of the format that its inputs are in
+    task: str = ""  # its prompt
+    marks: dict[str, bytes] = field(default_factory=dict)
+    end: Ended | None = None
+
+    # What a root's sandbox is started with, and its inputs.
+    seed: bytes = b""
+    tables: bool = False
+    grants: list[str] = field(default_factory=list)
+    stamps: dict[str, str] = field(default_factory=dict)
+    advanced: list[str] = field(default_factory=list)  # host iterators among the inputs that have been read from
+
+    # A session.
+    digests: dict[str, bytes] = field(default_factory=dict)  # of its presets
+    preset_versions: dict[str, int] = field(default_factory=dict)  # 1 unless it is here
+    answered: dict[str, int] = field(default_factory=dict)  # the seq of the latest messages' ends, by their names
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Record":
+        messages = list(map(from_stored, snapshot.messages))
+        fields = {name: _copy(getattr(snapshot, name)) for name in _COPIED}
+        return cls(**fields, settled=snapshot.count, window=Transcript(messages, size_of_all(messages)))
+
+    def snapshot(self) -> Snapshot:
+        fields = {name: _copy(getattr(self, name)) for name in _COPIED}
+        return Snapshot(**fields, messages=list(map(to_stored, self.window.messages)))
+
+    @property
+    def messages(self) -> list[StoredMessage]:
+        """The context window, as plain data."""
+        return list(map(to_stored, self.window.messages))
+
+    def cell(self, number: int) -> CellStep | None:
+        step = self.steps.get(number)
+        return step if isinstance(step, CellStep) else None
 
     def fold(self, entry: Entry) -> None:
-        data = entry.data
-        step: Any = self.steps.get(data.get("step", -1))
-        match entry.kind:
-            case "reply":
-                self.reply, self.final = data, False
-            case "cell":
-                self._add(entry)
-            case "done":
-                step.done = data
-            case "turn":
-                self._turn(data)
-            case "tool" | "invoke" if step:
-                step.effects[data["key"]] = Effect(data["name"], data["inline"])
-                step.last_time = entry.at
-            case "result" if step:
-                effect = step.effects.setdefault(data["key"], Effect(data["name"], False))
-                effect.unknown = data.get("unknown", False)
-                effect.result = [data["status"], data["body"], *data.get("history", ())]
-            case "open":
-                self._open(entry)
-            case "clock" if step:
-                for tape, reading in data["readings"]:
-                    step.tapes.setdefault(tape, []).append(reading)
-            case "outside" if step:
-                step.outside = True
-            case "lost" if step:
-                step.lost = True
-            case "notice":
-                self.notices += [data["text"]] * (data["text"] not in self.notices)
-                self.stamps |= data.get("stamps", {})
-            case "told":
-                self._say("user", "\n\n".join(self.notices))
-                self.notices = []
-            case "window":
-                kept = self.messages[len(self.messages) - data["keep"] :]
-                self.messages = [{"role": "user", "content": data["head"]}, *kept]
-                self.size = sum(map(size_of, self.messages))
-            case "end":
-                self.end = data
-                if data["final"] and entry.call == "session":
-                    self.answered[data["id"].split("-")[1]] = entry.seq
-                    if len(self.answered) > MAX_ANSWERED:
-                        del self.answered[next(iter(self.answered))]
+        """Take in an entry from a store."""
+        if logged := events.parse(entry):
+            self.apply(logged)
 
-    def _add(self, entry: Entry) -> None:
-        self.steps[self.count] = Step(entry)
+    def apply(self, logged: Logged[RunEvent]) -> None:
+        match event := logged.event:
+            case Replied():
+                self.reply = event
+                self.final = False
+            case CellWritten():
+                self._add(CellStep(self.count, event, logged.at))
+            case TurnEnded():
+                self._end_turn(event)
+            case (
+                CellDone()
+                | events.ToolStarted()
+                | events.EffectEnded()
+                | events.SubCallStarted()
+                | events.ClocksRead()
+                | events.WentOutside()
+                | events.CellLost()
+            ):
+                if step := self.cell(event.step):
+                    _apply_to_cell(step, event, logged.at)
+            case Opened():
+                self._open(logged.seq, event)
+            case events.Notice():
+                if event.text not in self.notices:
+                    self.notices.append(event.text)
+                self.stamps |= event.stamps
+            case events.Told():
+                self.window.say("user", "\n\n".join(self.notices))
+                self.notices = []
+            case events.WindowCut():
+                self.window.cut(event.head, event.keep)
+            case Ended():
+                self.end = event
+                if event.final and logged.call == SESSION:
+                    self._note_answer(event.id, logged.seq)
+
+    def _add(self, step: OpenStep | CellStep) -> None:
+        self.steps[self.count] = step
         self.count += 1
 
-    def _open(self, entry: Entry) -> None:
-        data = entry.data
-        self._add(entry)
-        if data["form"] != "message":
-            self.messages, self.size, self.first_turn = [], 0, self.turn_count
-        if data["form"] != "handover":
-            self.opening, self.spent_turns, self.end = data["opening"], 0, None
-            self.marks = data.get("marks")
+    def _open(self, seq: int, opened: Opened) -> None:
+        self._add(OpenStep(seq, opened))
+        if opened.form != "message":
+            self.window = Transcript()
+            self.first_turn = self.turn_count
+        if opened.form != "handover":
+            self._begin(opened)
         elif self.final:
             self.spent_turns += 1
-        self.settled, self.reply, self.final, self.task = self.count, None, False, data["prompt"]
-        self.seed = self.seed or data.get("seed", b"")
-        self.grants = list(dict.fromkeys([*self.grants, *data.get("grants", ())]))
-        self.tables |= data.get("tables", False)
-        self.stamps |= data.get("stamps", {})
-        self.digests |= data.get("digests", {})
-        self._say("user", data["prompt"])
+        self._settle()
+        self.task = opened.prompt
+        self.window.say("user", opened.prompt)
 
-    def _turn(self, data: Data) -> None:
-        self.turns[self.turn_count] = turn_of(data)
+    def _begin(self, opened: Opened) -> None:
+        self.opening = opened.opening
+        self.version = opened.version
+        self.marks = opened.marks
+        self.spent_turns = 0
+        self.end = None
+        self.seed = self.seed or opened.seed
+        self.tables |= opened.tables
+        self.grants = list(dict.fromkeys([*self.grants, *opened.grants]))
+        self.stamps |= opened.stamps
+        self.digests |= opened.digests
+        self.preset_versions |= dict.fromkeys(opened.digests, opened.version)
+
+    def _end_turn(self, turn: TurnEnded) -> None:
+        self.turns[self.turn_count] = turn.texts
         self.turn_count += 1
         if self.reply is None:  # a user's message, here so that it can be searched
             return
-        self._say("assistant", self.reply["text"] or "(no reply)", self.reply["carry"])
-        if data["feedback"] is None:
+        self.window.say("assistant", self.reply.content or "(no reply)", self.reply.carry)
+        if turn.feedback is None:
             self.final = True
         else:
-            self._say("user", data["feedback"])
-            self.settled, self.reply, self.final = self.count, None, False
+            self.window.say("user", turn.feedback)
+            self._settle()
             self.spent_turns += 1
 
-    def _say(self, role: str, content: str, carry: Any = None) -> None:
-        if self.messages and self.messages[-1]["role"] == role:  # providers want the roles to alternate
-            last = self.messages.pop()
-            self.size -= size_of(last)
-            content = f"{last['content']}\n\n{content}"
-        self.messages.append({"role": role, "content": content} | ({"carry": carry} if carry else {}))
-        self.size += size_of(self.messages[-1])
+    def _settle(self) -> None:
+        self.settled = self.count
+        self.reply = None
+        self.final = False
+
+    def _note_answer(self, message: CallId, seq: int) -> None:
+        self.answered[message.message.name] = seq
+        if len(self.answered) > MAX_ANSWERED:
+            del self.answered[next(iter(self.answered))]
 
 
-def turn_of(data: Data) -> tuple[str, str, str | None]:
-    """The fields of a history entry, from a `turn`."""
-    return data["llm_response"], data["repl_output"], data["repl_exception"]
+def _apply_to_cell(step: CellStep, event: RunEvent, at: float) -> None:
+    match event:
+        case CellDone():
+            step.done = event
+        case events.ToolStarted() | events.SubCallStarted():
+            step.effects[event.key] = Effect(event.name, event.inline)
+            step.last_effect = at
+        case events.EffectEnded():
+            effect = step.effects.setdefault(event.key, Effect(event.name, inline=False))
+            effect.result = event.result
+            effect.unknown = event.unknown
+        case events.ClocksRead():
+            for tape, reading in event.readings:
+                step.tapes.setdefault(tape, []).append(reading)
+        case events.WentOutside():
+            step.outside = True
+        case events.CellLost():
+            step.lost = True
 
 
-def size_of(message: Data) -> int:
-    text: str = message["content"]
-    return (len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))) + 16
+def _copy(value: object) -> Any:
+    return value.copy() if isinstance(value, list | dict) else value

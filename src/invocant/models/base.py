@@ -1,7 +1,8 @@
 """What the loop and a back end say to each other: all that a back end or a hook needs to import."""
 
+from invocant.models.content import Message
 from invocant.models.failures import Extra
-from invocant.models.model import Backend, Message, Request
+from invocant.models.model import Backend, Request
 from invocant.models.reply import Reply, Usage
 from invocant.models.room import OutputRoom
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from invocant.errors import UsageError
 from invocant.models import prices, providers
+from invocant.models.content import Message
 from invocant.models.failures import Extra
 from invocant.models.prices import Price
 from invocant.models.reply import Reply, Usage
@@ -27,9 +28,6 @@ OLLAMA_WINDOW = 4_096  # its default on small machines. It cuts a longer prompt 
 # Other libraries' names for `base_url`. Taken for a parameter, one would send the prompt to the default address.
 ADDRESS = r"(?i)((api|base|server|azure|openai|openai_api)_?)?(base|url|endpoint|host)"
 RESERVED = ("model", "messages", "input", "system", "stream", "n")
-
-Message = dict[str, Any]
-"""Its keys are those of `content.Message`."""
 
 _connecting = threading.RLock()
 

@@ -6,17 +6,15 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from invocant.repl import references
+from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Strand
-from invocant.values import codec, fanout, returns
+from invocant.values import codec, fanout, protocol, returns
 from invocant.values.exceptions import CallFailed
 from invocant.values.history import History
 from invocant.values.inputs import check_inputs, describe, split
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
 
 MAX_NESTING = 12  # sub-calls on one stack; deeper ones go on in a new thread
 entered: contextvars.ContextVar[tuple["Option", ...]] = contextvars.ContextVar("invocant.repl.entered", default=())
@@ -41,7 +39,7 @@ class scope(Option):
 
 class _Cap(Option):
     def __init__(self, **caps: Any) -> None:
-        self.spec = (type(self).__name__, os.urandom(8).hex(), caps)
+        self.spec = (type(self).__name__, os.urandom(8).hex(), caps)  # the fields of a `protocol.Cap`
 
 
 class Budget(_Cap):
@@ -109,38 +107,48 @@ class Digests:
         return self._known.setdefault(id(value), (value, _digest(value)))[1]
 
 
-def _show(name: str, value: Any, copy: bool) -> tuple[bool, str, bytes | None]:
-    """Whether it is an instruction, its text in the prompt, and a copy for hooks."""
+def _input(name: str, value: Any, copy: bool, digest: bytes) -> protocol.Input:
     try:
         copied = codec.encode(value, references.refer) if copy else None
     except (codec.Untransferable, RuntimeError):
         copied = None
     instructions, previews = describe({name: value})
-    return bool(instructions), (instructions or previews)[name], copied
+    return protocol.Input(bool(instructions), (instructions or previews)[name], copied, digest)
 
 
 def announce(
     given: Given,
     copy: bool = False,
-    digest: Any = lambda _: Digest(b"", True),
-    seen: dict[Any, Any] | None = None,
+    digests: Digests | None = None,
+    seen: dict[tuple[str, int], protocol.Input] | None = None,
     **more: Any,
 ) -> bytes:
-    """What the host needs to know of a call. `seen` spares a batch from examining one value many times."""
-    inputs, seen = {}, {} if seen is None else seen
+    """An encoded `Announcement`, with `more` of its fields. `seen` spares a batch from examining a value many times."""
+    seen = {} if seen is None else seen
+    inputs = {}
     for name, value in (given.scope | given.inputs).items():
         if (name, id(value)) not in seen:
-            seen[name, id(value)] = (*_show(name, value, copy), digest(value).value)
-        inputs[name] = seen[name, id(value)]
+            seen[name, id(value)] = _input(name, value, copy, digests(value).value if digests else b"")
+        inputs[name] = seen[name, id(value)].fields()
     kind = None if given.returns is None else returns.describe(given.returns)
     return codec.encode({"inputs": inputs, "returns": kind, **more}, references.refer)
 
 
 class Calls:
-    def __init__(self, kernel: "Kernel") -> None:
+    def __init__(self, kernel: Runtime) -> None:
         self._kernel = kernel
         self.pending: dict[int, Given] = {}
         self.digests = Digests()
+
+    def builtins(self) -> dict[str, Any]:
+        return {
+            "invoke": self.invoke,
+            "invoke_many": self.invoke_many,
+            "scope": scope,
+            "Budget": Budget,
+            "Limits": Limits,
+            "__hand_over__": self.hand_over,
+        }
 
     def invoke(self, /, *options: Any, **inputs: Any) -> Any:
         """Have a model do a task and give its result. Keywords become its variables, functions and objects too.
@@ -151,9 +159,8 @@ class Calls:
         job = functools.partial(self._ask, *self._prepare(strand, options, inputs, {}))
         if strand.depth < MAX_NESTING:
             return job()
-        return fanout.spread([functools.partial(Strand(strand.cell, strand.next("t")).run, job)], 1, False, CallFailed)[
-            0
-        ]
+        in_new_thread = functools.partial(Strand(strand.cell, strand.next("t")).run, job)
+        return fanout.spread([in_new_thread], 1, False, CallFailed)[0]
 
     def invoke_many(
         self,
@@ -195,15 +202,15 @@ class Calls:
         kernel = self._kernel
         self.pending[id(given)] = given
         try:
-            status, body, *failed = kernel.ask_for_cell("invoke", id(given), announcement)
+            result = kernel.request_effect(protocol.Invoke, id(given), announcement)
         finally:
             del self.pending[id(given)]
             for name in given.spaces:
                 kernel.spaces.pop(name, None)
-        if status == "own":
-            return given.spaces[body].result
+        if result.status == "own":
+            return given.spaces[result.body].result
         try:
-            return kernel.tools.unwrap(status, body)
+            return kernel.tools.unwrap(result.status, result.body)
         except CallFailed as error:
-            vars(error)["history"] = kernel.history(*failed) if failed else History()
+            vars(error)["history"] = kernel.history(*result.history) if result.history else History()
             raise

@@ -8,16 +8,15 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import MAGIC_NUMBER
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 
 from invocant.repl import closing
 from invocant.repl.pickling import MAX_BYTES, Jar
+from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Space
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
+from invocant.values.protocol import Saved
 
 FILES = "the files in the working directory"
 _TAG = b"ivc2"  # in format version 1, Python's magic number stood here, and the pickle followed
@@ -49,9 +48,8 @@ class Losses:
     back: list[str] = field(default_factory=list)  # parked earlier, and now loaded
 
 
-def save(kernel: "Kernel", space: Space) -> tuple[bytes, str]:
-    """The checkpoint, and the names of what it could not hold."""
-    jar, around = Jar(kernel, space), kernel.surroundings
+def save(kernel: Runtime, space: Space) -> Saved:
+    jar, around = Jar(kernel, space), kernel.surroundings  # type: ignore[arg-type]
     jar.refer_to_large_inputs()
     if around and os.listdir(around.scratch):
         closing.flush_files()
@@ -59,10 +57,12 @@ def save(kernel: "Kernel", space: Space) -> tuple[bytes, str]:
     data, lost = _dump_what_will(jar, _state(kernel, space))
     pickled = Pickled(data, MAGIC_NUMBER, around.scratch if around else "", _installation())
     parts = [pickled, files or {}, around.settings() if around else {}, space.parked]
-    return _TAG + msgpack.packb(parts, unicode_errors="surrogatepass"), ", ".join([*lost, *[FILES] * (files is None)])
+    if files is None:
+        lost.append(FILES)
+    return Saved(_TAG + msgpack.packb(parts, unicode_errors="surrogatepass"), ", ".join(lost))
 
 
-def _state(kernel: "Kernel", space: Space) -> dict[str, Any]:
+def _state(kernel: Runtime, space: Space) -> dict[str, Any]:
     numpy = sys.modules.get("numpy.random") if kernel.scratch else None
     packages = {value.__name__ for value in space.names.values() if type(value) is type(sys)}
     return {
@@ -107,13 +107,13 @@ def _parts_with_variables(state: dict[str, Any]) -> list[dict[str, Any]]:
     return [state["scope"], state["inputs"], state["names"]]
 
 
-def restore(kernel: "Kernel", call: str, checkpoint: bytes) -> Losses:
+def restore(kernel: Runtime, call: str, checkpoint: bytes) -> Losses:
     pickled, files, settings, parked = _unpack(checkpoint)
     space, around = kernel.new_space(call, 0), kernel.surroundings
     if around:  # first, since the variables may include a module that lies there
         around.restore_files(files)
         around.restore_settings(settings)
-    jar = Jar(kernel, space)
+    jar = Jar(kernel, space)  # type: ignore[arg-type]
     state, lost = _load(jar, pickled, kernel.scratch)
     vars(space).update(state["space"], given=Given(state["inputs"], state["scope"]))
     space.names |= {"__inputs__": state["scope"] | state["inputs"]} | state["names"]

@@ -21,8 +21,8 @@ from typing import Any
 
 from invocant.repl.cell import PREFIX
 from invocant.repl.state import current
+from invocant.values.protocol import MAX_READS
 
-MAX_READS = 20_000  # a cell that reads the clock more often is saved by a checkpoint instead
 seed = b""  # of the tree
 real_sleep = time.sleep
 unseeded = random.Random()  # for code outside any cell
@@ -87,7 +87,7 @@ def _tape_clock(name: str) -> None:
         cell.readings.append((tape, now))
         cell.reads += 1
         if cell.reads > MAX_READS:
-            cell.kernel.mark_outside(cell)
+            cell.kernel.mark_unrepeatable(cell)
         return now
 
     _patch(time, f"{name}_ns", lambda: read())

@@ -28,7 +28,7 @@ def _forked(kernel: Kernel, socket_fd: int) -> None:
     current.set(None)
     determinism.unseeded.seed()
     os.dup2(0, socket_fd)
-    vars(kernel).update(ask=refuse, ask_for_cell=refuse)
+    vars(kernel).update(request=refuse, request_effect=refuse)
     sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
 
 

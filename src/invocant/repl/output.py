@@ -5,8 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
-HEAD, TAIL = 1_000_000, 10_000  # characters kept from one cell
-OUT_OF_MEMORY = 86  # the exit code that says so
+from invocant.values.protocol import HEAD, TAIL
 
 
 class Output:

@@ -6,15 +6,24 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from invocant.repl.output import Output
 from invocant.values.history import HistoryEntry
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
-    from invocant.repl.output import Output
+from invocant.values.protocol import A, GetTurns, Question
 
 T = TypeVar("T")
+
+
+class Home(Protocol):
+    """What a cell needs of the `Runtime` that it is in."""
+
+    exposed: dict[int, "Running"]
+    tools: Any
+
+    def request(self, question: Question[A]) -> A: ...
+
+    def mark_unrepeatable(self, cell: "Running") -> None: ...
 
 
 class Interrupted(BaseException):
@@ -38,7 +47,7 @@ class Space:
     id: str
     given: Given
     names: dict[str, Any]
-    output: "Output"
+    output: Output
     first_turn: int = 0
     turns: int = 0
     random: "random.Random | None" = None
@@ -46,12 +55,19 @@ class Space:
     parked: list[Any] = field(default_factory=list)  # of a checkpoint: what did not load here, for the next one
     result: Any = None  # what it returned, or the `Given` that it hands over to
 
+    def retire(self, turns: int) -> None:
+        """After a hand-over. Its history is complete, and must no longer hold its variables in memory."""
+        self.turns = turns
+        self.names = {}
+        self.given = Given({}, {})
+        self.result = self.cell = None
+
 
 @dataclass(eq=False)
 class Running:
     """One cell."""
 
-    kernel: "Kernel"
+    kernel: Home
     space: Space
     step: int
     seed: bytes
@@ -60,7 +76,7 @@ class Running:
     readings: list[tuple[str, int]] = field(default_factory=list)  # not yet sent to the host
     reads: int = 0
     interrupted: bool = False
-    outside: bool = False  # it did something that the journal cannot replay
+    unrepeatable: bool = False  # it did something that the journal cannot replay
     threaded: bool = False
 
 
@@ -105,12 +121,16 @@ current: ContextVar[Strand | None] = ContextVar("invocant.strand", default=None)
 class Turns:
     """The source of a lazy `History`: the turns of a call from `first` on, as far as `space` has come."""
 
-    def __init__(self, kernel: "Kernel", call: str, first: int, last: int, space: Space | None = None) -> None:
-        self.kernel, self.call, self.first, self.last, self.space = kernel, call, first, last, space
+    def __init__(self, kernel: Home, call: str, first: int, last: int, space: Space | None = None) -> None:
+        self.kernel = kernel
+        self.call = call
+        self.first = first
+        self.last = last
+        self.space = space
 
     def __call__(self, known: int) -> list[HistoryEntry]:
         last = self.space.turns if self.space else self.last
         if self.first + known >= last:
             return []
-        (rows,) = self.kernel.ask("turns", self.call, self.first + known, last)
+        rows = self.kernel.request(GetTurns(self.call, self.first + known, last)).rows
         return [HistoryEntry(index, *row) for index, row in enumerate(rows, known)]

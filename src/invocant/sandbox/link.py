@@ -1,22 +1,46 @@
 """The host's line to one REPL, and the clocks that bound everything the REPL does."""
 
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from invocant.sandbox import process
-from invocant.sandbox.policy import NoSandbox, Sandbox
+from invocant.sandbox.backend import Backend, OnReach
 from invocant.stop import Stop
-from invocant.values.channel import ASK, Channel, Handler
+from invocant.values import protocol
+from invocant.values.channel import ASK, Channel
+from invocant.values.protocol import A, Packet, Question
 
 TICK = 0.05
 GRACE = 2.0  # seconds from the first interrupt to the kill
+NO_CELL = -1  # the step of a question that runs none
+
+Handler = Callable[[int, Packet], Packet | None]
+"""Gets a lane and a message from the REPL, and gives the answer if it is a question."""
+
+
+class Abort(Exception):
+    """A `Handler` raises this to end the REPL. The message says how that broke the protocol, if it did."""
+
+
+class Waits:
+    """Counts a call's requests that the host is serving, each for the length of a `with` block."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self.count += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._lock:
+            self.count -= 1
 
 
 @dataclass(eq=False, slots=True)
@@ -24,10 +48,10 @@ class Clock:
     """Times one question to the REPL. It stands still while the code waits on the host."""
 
     call: str
-    step: int  # -1 if this is not a cell
+    step: int
     limit: float
     stop: Stop
-    waits: list[None]  # one item for each request of this call that the host is serving
+    waits: Waits
     output: list[str] = field(default_factory=list)
     used: float = 0.0
     overtime: float = 0.0
@@ -35,78 +59,42 @@ class Clock:
     expired: bool = False
 
 
-class _Thread:
-    """What `NoSandbox` has in place of a process."""
-
-    def __init__(self) -> None:
-        from invocant.sandbox import entry
-
-        self.socket, theirs = socket.socketpair()
-        self.socket.setblocking(True)
-        theirs.setblocking(True)
-        self._kernel = entry.kernel_for_a_thread(theirs)
-        threading.Thread(target=self._kernel.serve, daemon=True).start()
-
-    def interrupt(self) -> None:
-        self._kernel.channel.share()
-
-    def kill(self) -> None:
-        self._kernel.interrupt_all()
-
-    close = kill
-
-    def why_dead(self) -> str:
-        return "a fault"
-
-
 class Link:
     def __init__(
-        self,
-        sandbox: Sandbox | NoSandbox,
-        read: Iterable[Path],
-        tables: bool,
-        handle: Handler,
-        on_reach: Callable[[int], None] = lambda lane: None,
+        self, backend: Backend, read: Iterable[Path], tables: bool, handle: Handler, on_reach: OnReach
     ) -> None:
-        """`on_reach` is called before the REPL acts on the world by itself, on a thread of this link's own.
-
-        It is given `MAIN` or the native id of the thread that acts. If it raises, the act fails with EPERM.
-        """
-        self.process = process.spawn(sandbox, read, tables) if isinstance(sandbox, Sandbox) else _Thread()
-        self._can_act = isinstance(self.process, _Thread) or self.process.spec.watched
-        self._reach = None
-        if isinstance(self.process, process.Process) and (notices := self.process.take_notices()):
-            from invocant.sandbox.reach import Reach
-
-            try:
-                self._reach = Reach(self.process, notices, on_reach)
-            except BaseException:
-                notices.close()
-                self.process.close()
-                raise
-        self.channel = Channel(self.process.socket, handle, is_host=True)
+        self._repl = backend.start(read, tables, on_reach)
+        self._handle: Handler | None = handle
+        self.channel = Channel(self._repl.socket, self._receive, is_host=True)
         self.clocks: set[Clock] = set()
         self.suspects: list[Clock] | None = None  # what was running when the REPL was lost
         _watchdog.add(self)
 
-    def ask(self, lane: int, clock: Clock, op: str, *args: Any) -> list[Any]:
+    def ask(self, lane: int, clock: Clock, question: Question[A], after: protocol.Open | None = None) -> A:
+        sent = protocol.OpenFirst(after.fields(), question.op, question.fields()) if after else question
         self.clocks.add(clock)
         try:
-            self.channel.send(lane, ASK, op, *args)
+            self.channel.send(lane, ASK, sent.op, *sent.fields())
             clock.sent = True
-            return self.channel.wait(lane)
+            return cast(A, self._checked(question.answer, self.channel.wait(lane)))
         finally:
             if self.channel.closed:
                 self._note_suspects()
             self.clocks.discard(clock)
 
+    def nudge(self, note: protocol.Note) -> None:
+        """Send a note if that can be done without waiting."""
+        self.channel.nudge(note.op, *note.fields())
+
     def can_act_unseen(self) -> bool:
-        """Whether a cell that runs now could act on the world with no call of `on_reach`."""
-        return self._reach.is_open() if self._reach else self._can_act
+        return self._repl.can_act_unseen()
+
+    def why_dead(self) -> str:
+        return self.channel.fault or self._repl.why_dead()
 
     def kill(self) -> None:
         self._note_suspects()
-        self.process.kill()
+        self._repl.kill()
         self.channel.shut()
 
     def settle(self, seconds: float, stop: Stop | None = None) -> None:
@@ -117,28 +105,47 @@ class Link:
 
     def close(self) -> None:
         _watchdog.links.discard(self)
-        if self._reach:
-            self._reach.close()
         self.channel.close()
-        self.process.close()
-
-    def _note_suspects(self) -> None:
-        if self.suspects is None:
-            self.suspects = [clock for clock in list(self.clocks) if clock.sent and not clock.waits]
+        self._repl.close()
+        self._handle = None  # it leads to the call's inputs, which the cycle with the channel would keep in memory
 
     def tick(self, elapsed: float) -> None:
-        late = False
+        is_late = False
         for clock in list(self.clocks):
-            running = elapsed * (not clock.waits)
+            running = 0.0 if clock.waits.count else elapsed
             clock.used += running
             clock.expired |= clock.used > clock.limit
             if clock.expired or clock.stop.error:
-                late = True
+                is_late = True
                 clock.overtime += running
                 if clock.overtime > GRACE:
-                    return self.kill()
-                self.channel.nudge("interrupt", clock.call, clock.step)
-        return self.process.interrupt() if late else None
+                    self.kill()
+                    return
+                self.nudge(protocol.Interrupt(clock.call, clock.step))
+        if is_late:
+            self._repl.interrupt()
+
+    def _receive(self, lane: int, op: str, fields: list[Any]) -> tuple[Any, ...]:
+        message = self._checked(protocol.FROM_SANDBOX.get(op), fields)
+        if not (handle := self._handle):
+            self.channel.fail()
+        try:
+            answer = handle(lane, message)
+        except Abort as fault:
+            self.channel.fail(str(fault))
+        return answer.fields() if answer else ()
+
+    def _checked(self, kind: type[Packet] | None, fields: list[Any]) -> Packet:
+        if not kind:
+            self.channel.fail("a malformed message")
+        try:
+            return kind.checked(fields)
+        except ValueError:
+            self.channel.fail("a malformed message")
+
+    def _note_suspects(self) -> None:
+        if self.suspects is None:
+            self.suspects = [clock for clock in list(self.clocks) if clock.sent and not clock.waits.count]
 
 
 class _Watchdog:

@@ -13,7 +13,11 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 MIN_MEMORY = 64 << 20
 
 
-class Sandbox(Option):
+class SandboxOption(Option):
+    """Says where model code runs. `backend.py` has a `Backend` for each kind."""
+
+
+class Sandbox(SandboxOption):
     """Grants beyond the default, which is installed packages, `Path` inputs and a private scratch folder.
 
     `timeout` is seconds a cell. `memory` is bytes, or text such as "512MB".
@@ -40,7 +44,7 @@ class Sandbox(Option):
         return f"Sandbox({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
-class NoSandbox(Option):
+class NoSandbox(SandboxOption):
     """Run model code in this process, with all that this process can reach."""
 
     def __init__(self, *, timeout: float = 120) -> None:

@@ -73,11 +73,11 @@ class Process:
         self.spec, self._zygote = spec, zygote
         self.tag = int.from_bytes(os.urandom(8)) >> 2
         self.scratch = wire.scratch_path(zygote.temp, self.tag)
-        self.socket, theirs = _socket_pair()
+        self.socket, theirs = socket_pair()
         with theirs, ExitStack() as sent:
             fds = [theirs.fileno(), *streams]
             if spec.watched and sys.platform == "linux":
-                self.notices, brokers = _socket_pair()
+                self.notices, brokers = socket_pair()
                 fds.append(sent.enter_context(brokers).fileno())
             zygote.send(wire.START_TREE if spec.subprocess else wire.START, self.tag, *fds)
         data = marshal.dumps(tuple(spec))
@@ -150,7 +150,7 @@ class Process:
 
     def watch(self) -> "socket.socket":
         """A socket for `read_ending`, which becomes readable when the process and its descendants are gone."""
-        ours, theirs = _socket_pair()
+        ours, theirs = socket_pair()
         with theirs:
             self._zygote.send(wire.WAIT, self.tag, theirs.fileno())
         return ours
@@ -191,7 +191,7 @@ class Zygote:
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"
         default = describe(Sandbox())
         self._sending = threading.Lock()
-        self.socket, theirs = _socket_pair()
+        self.socket, theirs = socket_pair()
         arguments = [str(readable.PACKAGE.parent), str(theirs.fileno()), self.temp, str(tables), *default.import_path]
         with theirs:
             self.process = subprocess.Popen(
@@ -352,7 +352,7 @@ def _receive_now(sock: socket.socket, flags: int = 0) -> bytes | None:
         return b""
 
 
-def _socket_pair() -> tuple[socket.socket, socket.socket]:
+def socket_pair() -> tuple[socket.socket, socket.socket]:
     pair = socket.socketpair()
     for end in pair:
         end.setblocking(True)  # whatever `socket.setdefaulttimeout` says

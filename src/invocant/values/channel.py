@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 
 import msgpack
 
+from invocant.values.protocol import NOTES
+
 ASK, ANSWER, NOTE = range(3)
-NOTES = {"setup", "interrupt", "output", "clock"}  # these have no answer, and whoever reads one handles it
 MAIN = 0
 MAX_FRAME = 2**30 + 2**20
 MAX_LANES, MAX_IDLE = 5_000, 64

@@ -1,73 +1,328 @@
-"""The shape of everything that the sandbox may send. Anything else ends the sandbox."""
+"""Every message between the host and the sandbox. The host checks each one that it gets, or ends the sandbox."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import msgspec
 
 from invocant.values import codec
-from invocant.values.channel import Channel
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**48)]
 Name = Annotated[str, msgspec.Meta(max_length=1_000)]
 Text = Annotated[str, msgspec.Meta(max_length=2_000_000)]
+Form = Literal["call", "handover", "message"]
 Status = Literal["done", "failed", "returned", "mismatch", "gave_up", "handover"]
+# Of a returned value: the root's must leave the sandbox, and a sub-call's may be wanted by hooks or the journal.
+Copy = Literal["required", "if_possible", "none"]
+TurnTexts = tuple[str, str, str | None]  # the reply, the output and the exception
+
+HEAD, TAIL = 1_000_000, 10_000  # characters that are kept of one cell's output
+MAX_READS = 20_000  # a cell that reads the clock more often is saved by a checkpoint instead
+OUT_OF_MEMORY = 86  # the exit code that says so
 
 
-def _row(*kinds: Any) -> type:
-    """Like `tuple[*kinds]`, which msgspec would analyse afresh for each message."""
-    fields = [(f"field{at}", kind) for at, kind in enumerate(kinds)]
-    return msgspec.defstruct("Row", fields, array_like=True, forbid_unknown_fields=True)
+class Packet(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """It travels as its fields, in order."""
+
+    def fields(self) -> tuple[Any, ...]:
+        return msgspec.structs.astuple(self)
+
+    @classmethod
+    def checked(cls, fields: Any) -> Self:
+        """Raises ValueError if they are not of the declared types."""
+        return msgspec.convert(fields, cls, builtin_types=(bytes,))
 
 
-REQUESTS: dict[str, Any] = {
-    "use": _row(Name, Count, bool, Name, Name, Name, bytes),
-    "invoke": _row(Name, Count, bool, int, bytes),
-    "output": _row(Name, Text),
-    "clock": _row(Name, Count, bytes),
-    "outside": _row(Name, Count),
-    "turns": _row(Name, Count, Count),
-    "describe": _row(Name, Name, bool),
-    "input": _row(Count, Name),
-}
-ANSWERS: dict[str, Any] = {
-    "run": _row(Status, Text, bytes | None, bool, bool),
-    "open": _row(Text | None),
-    "forget": _row(Text),
-    "variables": _row(str),
-    "save": _row(bytes, Text),
-    "restore": _row(Text, Text, Text),
-    "give": _row(bool),
-    "flush": _row(Text),
-    "wind_down": _row(),
-    "close_files": _row(Text),
-}
+A = TypeVar("A", bound=Packet)
+
+
+class Note(Packet):
+    """It has no answer."""
+
+    op: ClassVar[str]
+
+
+class Question(Packet, Generic[A]):
+    op: ClassVar[str]
+    answer: ClassVar[type[Packet]]
+
+
+class Nothing(Packet):
+    pass
+
+
+class Said(Packet):
+    """Text, which is empty if there is nothing to say."""
+
+    text: str = ""
+
+
+# From the host.
+
+
+class Setup(Note):
+    op = "setup"
+    seed: bytes  # for the randomness that modules draw as they are imported
+    copies: bool  # hooks want to see the inputs of sub-calls
+
+
+class Interrupt(Note):
+    op = "interrupt"
+    call: str
+    step: int
+
+
+class Open(Question[Said]):
+    """Give a call, a hand-over or a message its inputs. The answer says what went wrong."""
+
+    op, answer = "open", Said
+    call: str
+    token: int  # of the `Invoke` that made a sub-call; 0 for the root
+    entry: int  # the seq of the journal entry that holds `inputs`
+    turn: int
+    form: Form
+    inputs: dict[str, bytes]
+    types: bytes  # stand-in classes for its namespace
+    scope: list[str]
+    drop: list[str]  # inputs of a sub-call that a hook has removed
+
+
+class OpenFirst(Question[Any]):
+    """An `Open` that cannot fail, sent with the next question to save a round trip."""
+
+    op = "open_first"
+    opening: tuple[Any, ...]
+    then: str
+    arguments: tuple[Any, ...]
+
+
+class Ran(Packet):
+    status: Status
+    text: Text = ""  # the traceback, or a preview of the result
+    value: bytes | None = None
+    threaded: bool = False
+    lingers: bool = False  # a thread of the cell's is still running
+
+
+class RunCell(Question[Ran]):
+    op, answer = "run", Ran
+    call: str
+    step: int
+    code: str
+    turn: int
+    seed: bytes
+    tapes: dict[str, list[int]]  # clock readings to play back
+    copy: Copy
+    is_root: bool
+    may_hand_over: bool
+
+
+class Forget(Question[Said]):
+    """Drop the variables that this code binds, except inputs. The answer names all that it binds."""
+
+    op, answer = "forget", Said
+    call: str
+    code: str
+
+
+class ListVariables(Question[Said]):
+    op, answer = "variables", Said
+    call: str
+
+
+class Saved(Packet):
+    state: bytes
+    lost: Text  # the names of what it could not hold
+
+
+class Save(Question[Saved]):
+    op, answer = "save", Saved
+    call: str
+
+
+class Restored(Packet):
+    """Each field holds names, with commas between them."""
+
+    lost: Text
+    parked: Text  # lost here, but kept for another installation
+    back: Text  # parked earlier, and now loaded
+
+
+class Restore(Question[Restored]):
+    op, answer = "restore", Restored
+    call: str
+    state: bytes
+
+
+class GiveAgain(Question[Said]):
+    """Set an input as it was first given. The answer says what went wrong."""
+
+    op, answer = "give_again", Said
+    call: str
+    name: str
+    value: bytes
+
+
+class Flush(Question[Said]):
+    """Write out the buffers of open files. The answer is the first error."""
+
+    op, answer = "flush", Said
+
+
+class WindDown(Question[Nothing]):
+    """Wait for threads and run exit handlers."""
+
+    op, answer = "wind_down", Nothing
+
+
+class CloseFiles(Question[Said]):
+    """Drop all variables, so that what they hold open is closed. The answer is the first error."""
+
+    op, answer = "close_files", Said
+
+
+# From the sandbox.
+
+
+class Printed(Note):
+    op = "output"
+    call: Name
+    text: Text
+
+
+class ReadClocks(Note):
+    op = "clock"
+    call: Name
+    step: Count
+    readings: bytes  # `Readings`, encoded
+
+
+class EffectResult(Packet):
+    """Of a tool call or a sub-call."""
+
+    status: str  # "stop" if the cell must end, "own" if `body` names a sub-call whose value is in the sandbox
+    body: Any = b""
+    history: tuple[Any, ...] = ()  # of a sub-call that failed: its id, and its first and last turns
+
+
+class EffectRequest(Question[EffectResult]):
+    """What replay matches with the record."""
+
+    answer = EffectResult
+    call: Name
+    step: Count
+    inline: bool  # made by the cell's own thread
+
+
+class UseObject(EffectRequest):
+    op = "use"
+    reference: Name
+    operation: Name
+    attribute: Name
+    arguments: bytes
+
+
+class Invoke(EffectRequest):
+    op = "invoke"
+    token: int  # by which the sandbox finds the arguments again
+    announcement: bytes
+
+
+class Unrepeatable(Question[Nothing]):
+    """The cell has done something that the journal cannot replay."""
+
+    op, answer = "outside", Nothing
+    call: Name
+    step: Count
+
+
+class TurnRows(Packet):
+    rows: list[TurnTexts]
+
+
+class GetTurns(Question[TurnRows]):
+    op, answer = "turns", TurnRows
+    call: Name
+    first: Count
+    last: Count
+
+
+class Describe(Question[Said]):
+    op, answer = "describe", Said
+    reference: Name
+    method: Name
+    in_full: bool
+
+
+class Encoded(Packet):
+    value: bytes
+
+
+class GetInput(Question[Encoded]):
+    """A large input, which a checkpoint refers to."""
+
+    op, answer = "input", Encoded
+    entry: Count
+    name: Name
+
+
+def _by_op(*kinds: type[Note | Question[Any]]) -> dict[str, type[Note | Question[Any]]]:
+    return {kind.op: kind for kind in kinds}
+
+
+FROM_HOST = _by_op(
+    Setup,
+    Interrupt,
+    Open,
+    OpenFirst,
+    RunCell,
+    Forget,
+    ListVariables,
+    Save,
+    Restore,
+    GiveAgain,
+    Flush,
+    WindDown,
+    CloseFiles,
+)
+FROM_SANDBOX = _by_op(Printed, ReadClocks, UseObject, Invoke, Unrepeatable, GetTurns, Describe, GetInput)
+NOTES = {op for op, kind in (FROM_HOST | FROM_SANDBOX).items() if issubclass(kind, Note)}
+STOP = EffectResult("stop")
+
+
+# What travels inside a message, in the codec's format.
+
 Readings = Annotated[
     list[tuple[Name, Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]]], msgspec.Meta(max_length=50_000)
 ]
 
 
-class Input(msgspec.Struct, array_like=True):
-    in_full: bool
-    text: Text
-    copy: bytes | None
+class Input(Packet):
+    in_full: bool  # it is an instruction
+    text: Text  # as the prompt shows it
+    copy: bytes | None  # for hooks
     digest: bytes
 
 
+class Cap(Packet):
+    """A `Budget` or `Limits` that model code has made."""
+
+    kind: Literal["Budget", "Limits"]
+    token: Name
+    caps: dict[Name, Any]
+
+
 class Announcement(msgspec.Struct):
-    """A sub-call or hand-over, as `repl.calls.announce` describes it."""
+    """A sub-call or a hand-over. Its arguments stay in the sandbox."""
 
     inputs: Annotated[dict[Name, Input], msgspec.Meta(max_length=10_000)]
     returns: Text | None
-    caps: Annotated[list[tuple[Literal["Budget", "Limits"], Name, dict[Name, Any]]], msgspec.Meta(max_length=50)] = []
-    batch: tuple[Count, Count] | None = None
+    caps: Annotated[list[Cap], msgspec.Meta(max_length=50)] = []
+    batch: tuple[Count, Count] | None = None  # in `invoke_many`: its index, and how many there are
     thread: Text = ""  # that makes it, if its digests leave something out
 
-
-def checked(channel: Channel, shapes: dict[str, Any], op: str, args: list[Any]) -> Any:
-    try:
-        return msgspec.structs.astuple(msgspec.convert(args, shapes[op], builtin_types=(bytes,)))
-    except (KeyError, ValueError):
-        channel.fail("a malformed message")
+    @classmethod
+    def decode(cls, data: bytes | None) -> "Announcement":
+        return parse(data, cls)  # type: ignore[no-any-return]
 
 
 def parse(data: bytes | None, shape: Any) -> Any:
@@ -75,7 +330,3 @@ def parse(data: bytes | None, shape: Any) -> Any:
         return msgspec.convert(codec.decode_data(data or b""), shape, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise codec.Malformed(str(error)) from None
-
-
-def announcement(data: bytes | None) -> Announcement:
-    return parse(data, Announcement)  # type: ignore[no-any-return]

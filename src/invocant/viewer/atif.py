@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from invocant.journal.reading import Reading, RecordedCall, Turn, status
-from invocant.journal.record import Data
 from invocant.models.base import Usage
+from invocant.viewer.data import Data
 
 
 def document(reading: Reading) -> Data:

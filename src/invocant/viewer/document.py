@@ -10,10 +10,10 @@ from typing import Any
 
 from invocant.errors import UsageError
 from invocant.journal.entry import Info
-from invocant.journal.reading import Reading, spent, status
-from invocant.journal.record import Data
+from invocant.journal.reading import Reading, error, spent, status, title
 from invocant.journal.store import Store
 from invocant.viewer import atif
+from invocant.viewer.data import Data
 from invocant.viewer.research import Research
 
 FOLDER = Path(__file__).with_name("page")
@@ -48,7 +48,7 @@ def export(store: Store, info: Info, format: str) -> str:
 
 
 def summary(info: Info) -> Data:
-    said = {name: str(info.meta.get(name) or "") for name in ("title", "error")}
+    said = {"title": title(info), "error": error(info)}
     known = {name: getattr(info, name) for name in ("id", "kind", "created", "updated", "length", "number")}
     return said | known | {"status": status(info), "usage": spent(info)}
 

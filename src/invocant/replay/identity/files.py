@@ -10,18 +10,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from invocant.journal.callid import NO_CALL
+from invocant.journal.events import FilesNoted, Sitting, Stamp
 from invocant.journal.journal import Journal
+from invocant.journal.record import CellStep
 from invocant.values.locks import open_files
 
 MAX_READ = 2**28  # bytes of one input that are compared by content; the other files count by size and time
 _TICK = 0.01  # seconds by which the time of a file may lag behind the clock
 _RECENT = 2 * 10**9  # nanoseconds in which a file can change again and keep its time
-
-
-class Stamp(NamedTuple):
-    size: int
-    modified: int  # in nanoseconds
-    digest: bytes  # empty if it was not read
 
 
 class Version(NamedTuple):
@@ -42,14 +39,14 @@ class Files:
         self._used: set[str] = set()  # by this process
         self._writable: set[str] = set()
         sitting = None
-        for entry in journal.of_run:
-            if entry.kind == "files":
-                self._fold(entry.seq, entry.data["root"], entry.data["stamps"])
-            elif entry.kind == "sitting":
-                sitting = None if entry.data["over"] else entry
+        for logged in journal.of_run:
+            if isinstance(event := logged.event, FilesNoted):
+                self._fold(logged.seq, event.root, event.stamps)
+            elif isinstance(event, Sitting):
+                sitting = None if event.over else event
         self._unnoted: dict[str, dict[str, Stamp | None]] = {}
         if sitting:
-            self._recover(sitting.data["since"], sitting.data["writable"])
+            self._recover(sitting.since, sitting.writable)
         self._since = time.time() - _TICK
 
     def changed(self, roots: Iterable[str], seq: int) -> list[str]:
@@ -76,19 +73,19 @@ class Files:
     def use(self, roots: Iterable[str], writable: Iterable[str]) -> None:
         """A call is about to get these inputs."""
         for root, stamps in self._unnoted.items():
-            self._journal.append("files", "", root=root, stamps=stamps)
+            self._journal.append(NO_CALL, FilesNoted(root, stamps))
         self._unnoted.clear()
         roots = set(roots)
         if roots and not (self._used and self._writable.issuperset(writable)):
             self._writable.update(writable)
-            self._journal.append("sitting", "", over=False, since=self._since, writable=sorted(self._writable))
+            self._journal.append(NO_CALL, Sitting(False, self._since, sorted(self._writable)))
         self._used |= roots
         self.note(roots)
 
     def note(self, roots: Iterable[str]) -> None:
         for root in roots:
             if stamps := self._differences(root):
-                entry = self._journal.append("files", "", root=root, stamps=stamps)
+                entry = self._journal.append(NO_CALL, FilesNoted(root, stamps))
                 self._fold(entry.seq, root, stamps)
 
     def close(self) -> None:
@@ -96,7 +93,7 @@ class Files:
         if self._used:
             self.forget_listings()
             self.note(self._used)
-            self._journal.append("sitting", "", over=True, since=self._since, writable=[])
+            self._journal.append(NO_CALL, Sitting(over=True, since=self._since))
 
     def forget_listings(self) -> None:
         self._listings.clear()
@@ -104,7 +101,7 @@ class Files:
     def _recover(self, since: float, writable: list[str]) -> None:
         """The last process was killed. It wrote what changed while it lived, or where a cell was still writing."""
         steps = (step for record in self._journal.records.values() for step in record.steps.values())
-        if not any(step.outside and not step.done for step in steps):
+        if not any(isinstance(step, CellStep) and step.outside and not step.done for step in steps):
             writable = []
 
         def is_ours(path: str) -> bool:
@@ -131,7 +128,7 @@ class Files:
 
     def _fold(self, seq: int, root: str, stamps: dict[str, Stamp | None]) -> None:
         for path, stamp in stamps.items():
-            self._versions[root][path].append(Version(seq, stamp and Stamp(*stamp)))
+            self._versions[root][path].append(Version(seq, stamp))
 
     def _listing(self, root: str) -> Listing:
         if root not in self._listings:

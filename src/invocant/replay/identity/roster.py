@@ -1,6 +1,5 @@
 """Which recorded call of a run, if any, each call that the program makes now is."""
 
-import os
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,9 +7,9 @@ from hashlib import sha256
 from typing import Any
 from weakref import ref
 
-from invocant.core.settings import Settings
 from invocant.errors import OtherInputs
-from invocant.journal.entry import Entry
+from invocant.journal.callid import NO_CALL, CallId
+from invocant.journal.events import CallBegun, EffectEnded
 from invocant.journal.journal import Journal
 from invocant.replay.identity.files import Files
 from invocant.replay.identity.loops import Loop
@@ -25,7 +24,6 @@ from invocant.replay.identity.marks import (
     is_field,
     is_id,
 )
-from invocant.sandbox.policy import Sandbox
 
 
 @dataclass
@@ -35,24 +33,18 @@ class Arrival:
     identity: Identity
     title: str
     name: str | None  # from `CallName`
-    settings: Settings
     digest_in_version_1: Callable[[], str]
 
     @property
     def roots(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.identity.paths)))
 
-    @property
-    def writable(self) -> list[str]:
-        sandbox = self.settings.sandbox
-        return list(map(str, sandbox.write)) if isinstance(sandbox, Sandbox) else self.roots
-
 
 @dataclass(eq=False)
 class Begun:
     """A call on record. Format version 1 kept no marks, and made the id from the inputs."""
 
-    id: str
+    id: CallId
     seq: int
     title: str
     name: str | None
@@ -61,20 +53,20 @@ class Begun:
     unseen: list[str]  # the places of objects that hold more than their marks say
 
     @classmethod
-    def of(cls, entry: Entry) -> "Begun":
-        data = entry.data
-        more = data.get("name"), data.get("marks", {}), data.get("replaced", []), data.get("unseen", [])
-        return cls(data["key"], entry.seq, data["title"], *more)
+    def of(cls, seq: int, event: CallBegun) -> "Begun":
+        return cls(event.key, seq, event.title, event.name, event.marks, event.replaced, event.unseen)
 
 
 class Roster:
     def __init__(self, journal: Journal, taken: set[str], same_inputs: bool) -> None:
         """`taken` holds the ids that this pass of the program has had already, and is added to."""
         self.files = Files(journal)
-        self._journal, self._taken, self._same_inputs = journal, taken, same_inputs
-        begins = [entry for entry in journal.of_run if entry.kind == "begin"]
-        self._recorded = list(map(Begun.of, begins))
-        self.overlapped = any(entry.data["beside"] for entry in begins)  # so they may come in any order
+        self._journal = journal
+        self._taken = taken
+        self._same_inputs = same_inputs
+        begins = [(logged.seq, logged.event) for logged in journal.of_run if isinstance(logged.event, CallBegun)]
+        self._recorded = [Begun.of(seq, event) for seq, event in begins]
+        self.overlapped = any(event.beside for _, event in begins)  # so they may come in any order
         self._by_id = {begun.id: begun for begun in self._recorded}
         self._free = {begun.id: begun for begun in self._recorded if begun.id not in taken}
         # Only a call that got under way has effects that a changed twin could repeat.
@@ -114,19 +106,19 @@ class Roster:
         self._take(begun)
         return begun
 
-    def find_in_version_1(self, arrivals: list[Arrival]) -> list[str] | None:
+    def find_in_version_1(self, arrivals: list[Arrival]) -> list[CallId] | None:
         """The ids of these calls, if release 0.1.0 recorded them. It knew a batch as a whole, and no host object."""
         if not (self._recorded and not self._recorded[0].marks):
             return None
         digest = sha256(" ".join(arrival.digest_in_version_1() for arrival in arrivals).encode()).hexdigest()
         for occurrence in (self._occurrences[digest] or 1, self._occurrences[digest] + 1):
-            if begun := self._free.get(sha256(f"{digest} {occurrence}".encode()).hexdigest()[:16]):
+            if begun := self._free.get(CallId(sha256(f"{digest} {occurrence}".encode()).hexdigest()[:16])):
                 if len(arrivals) == 1 and not self._same_inputs:
                     self._check_ids_read(begun, arrivals[0])
                 self._occurrences[digest] = occurrence
                 self._take(begun)
                 self.reach(begun)
-                return [begun.id] if len(arrivals) == 1 else [f"{begun.id}-{n}" for n in range(len(arrivals))]
+                return [begun.id] if len(arrivals) == 1 else list(map(begun.id.item, range(len(arrivals))))
         return None
 
     def reach(self, begun: Begun) -> None:
@@ -151,10 +143,8 @@ class Roster:
 
     def begin(self, arrival: Arrival, beside: int) -> Begun:
         identity = arrival.identity
-        entry = self._journal.append(
-            "begin",
-            "",
-            key=os.urandom(8).hex(),
+        event = CallBegun(
+            key=CallId.new(),
             title=arrival.title,
             beside=beside,
             name=arrival.name,
@@ -162,29 +152,27 @@ class Roster:
             replaced=self._replaced(identity),
             unseen=sorted({place for place, _ in identity.unseen}),
         )
-        begun = Begun.of(entry)
+        begun = Begun.of(self._journal.append(NO_CALL, event).seq, event)
         self._taken.add(begun.id)
         self._by_id[begun.id] = begun
         return begun
 
-    def give_back(self, ids: Iterable[str]) -> None:
+    def give_back(self, ids: Iterable[CallId]) -> None:
         """These calls were cut short. If the program makes them again, they go on."""
         for id in ids:
-            begun = self._by_id[id.partition("-")[0]]
+            begun = self._by_id[id.batch]
             self._free[begun.id] = begun
             self._file(begun, first=True)
 
     def note_changes(self, places: set[str]) -> None:
-        if new := places - self._journal.changing:
-            self._journal.append("changing", "", places=sorted(new))
-            self._journal.commit()
+        if self._journal.note_changing(places):
             self._index()
 
     def last_like(self, arrival: Arrival) -> str | None:
         """A recorded call that spent something and has not been made again: the last of this form, or else any."""
         form = arrival.identity.marks[FORM] if self._forms[arrival.identity.marks[FORM]] else None
         alike = (begun.id for begun in reversed(self._expected.values()) if form in (None, begun.marks.get(FORM)))
-        return next((id for id in alike if id in self._journal.bills), None)
+        return next((id for id in alike if id in self._journal.bills.of_call), None)
 
     def other_inputs(self, arrival: Arrival) -> OtherInputs:
         marks = self._telling(arrival.identity.marks)
@@ -210,13 +198,13 @@ class Roster:
 
     def _check_ids_read(self, begun: Begun, arrival: Arrival) -> None:
         """All that format version 1 knows of an object is what model code read from it."""
-        marks, store = arrival.identity.marks, self._journal.store
-        if not (store and any(map(is_id, marks))):
+        marks = arrival.identity.marks
+        if not any(map(is_id, marks)):
             return
-        for entry in store.entries(self._journal.id, call=begun.id, kinds=["result"]):
-            place, body = entry.data["name"], entry.data["body"]
-            is_read = is_id(place) and place in marks and entry.data["status"] == "part"
-            if is_read and not marks[place].endswith(hash_of(body)):
+        for read in self._journal.stored(EffectEnded, call=begun.id):
+            place = read.name
+            is_of_id = is_id(place) and place in marks and read.status == "part"
+            if is_of_id and not marks[place].endswith(hash_of(read.body)):
                 raise self._refusal(f"`{place}` changed since its call {begun.title!r}")
 
     def _check_distinct(self, begun: Begun) -> None:

@@ -1,0 +1,288 @@
+"""Every kind of entry in the journal of a run or a session. docs/journal.md lists them too.
+
+To add one, declare it here and write it with `Journal.append` or `Frame.write`. `Record.apply` keeps what a resumed
+call needs of it, and `reading.py` turns it into what the viewer shows. Each ignores a kind that it has no case for.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from invocant.journal.callid import CallId
+from invocant.journal.entry import Entry
+from invocant.journal.event import Counts, Event, Logged
+from invocant.models.content import Part, content_of
+from invocant.values.protocol import EffectResult, Form, Status, TurnTexts
+
+VERSION = 2  # of the format that calls are opened in
+StoredMessage = dict[str, Any]
+
+
+class RunEvent(Event, frozen=True):
+    pass
+
+
+# About the whole journal.
+
+
+class CallBegun(RunEvent, frozen=True):
+    """The host made a call. Format version 1 kept no marks, and made the key from the inputs."""
+
+    kind = "begin"
+    key: CallId
+    title: str
+    beside: int  # calls that were running
+    name: str | None = None  # from `CallName`
+    marks: dict[str, bytes] = {}
+    replaced: list[str] = []  # the places that held other objects in the last call of this form
+    unseen: list[str] = []  # the places of objects that hold more than their marks say
+
+
+class FieldsChange(RunEvent, frozen=True):
+    """Calls change these fields of host objects, which so tell no call from another."""
+
+    kind = "changing"
+    places: list[str]
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified: int  # in nanoseconds
+    digest: bytes  # empty if the file was not read
+
+
+class FilesNoted(RunEvent, frozen=True):
+    """What has changed in a `Path` input. None is for a file that has gone."""
+
+    kind = "files"
+    root: str
+    stamps: dict[str, Stamp | None]
+
+
+class Sitting(RunEvent, frozen=True):
+    """A process began or ended its work on `Path` inputs."""
+
+    kind = "sitting"
+    over: bool
+    since: float
+    writable: list[str] = []
+
+
+class Inherited(RunEvent, frozen=True):
+    """A budget took the place of an earlier process's."""
+
+    kind = "heir"
+    budget: str
+    pool: str
+
+
+class Command(RunEvent, frozen=True):
+    """The command line that `invocant resume` repeats."""
+
+    kind = "command"
+    inputs: dict[str, str] = {}
+    forms: dict[str, Literal["text", "path", "json"]] = {}
+    flags: dict[str, Any] = {}
+    withheld: dict[str, str] = {}  # flags that may hold a secret, and how to give each again
+
+
+class Preamble(RunEvent, frozen=True):
+    """The fixed start of the prompts from here on."""
+
+    kind = "preamble"
+    messages: list[StoredMessage]
+
+
+# About one call.
+
+
+class Opened(RunEvent, frozen=True):
+    """A namespace got its inputs. A sub-call's hold only what hooks changed."""
+
+    kind = "open"
+    form: Form
+    prompt: str
+    turn: int
+    inputs: dict[str, bytes] = {}
+    types: bytes = b""
+    opening: CallId = CallId()  # the attempt or message that it starts
+    parent: CallId | None = None  # a call, or a tool call
+    scope: list[str] = []
+    drop: list[str] = []
+    grants: list[str] = []  # the `Path` inputs
+    stamps: dict[str, str] = {}  # the size and time of those that are files
+    tables: bool = False  # an input needs pandas
+    seed: bytes = b""
+    digests: dict[str, bytes] = {}  # of the presets that a message gives
+    marks: dict[str, bytes] = {}  # of a message's own inputs
+    version: int = 1
+
+
+class Spent(RunEvent, frozen=True):
+    """What one attempt cost, and the calls and budgets that it counts against."""
+
+    kind = "usage"
+    model: str
+    usage: Counts
+    depth: int
+    calls: list[CallId]  # from the one that asked, up to the host's
+    budgets: list[str]
+
+
+class Requested(RunEvent, frozen=True):
+    """One attempt was sent."""
+
+    kind = "request"
+    model: str
+    # None if the messages were the preamble and the window. Otherwise messages, and [start, stop] runs of those.
+    delta: list[StoredMessage | tuple[int, int]] | None
+    reserved: Spent | None = None  # what it counts for if no `Spent` follows
+
+
+class Replied(RunEvent, frozen=True):
+    """The reply, after hooks."""
+
+    kind = "reply"
+    text: str
+    truncated: bool = False
+    carry: Any = None
+    parts: tuple[Part, ...] = ()  # unless it is just `text`
+
+    @property
+    def content(self) -> str:
+        return content_of(self.parts) if self.parts else self.text
+
+
+class CellWritten(RunEvent, frozen=True):
+    """Code is about to run, after hooks."""
+
+    kind = "cell"
+    code: str
+    seed: bytes
+    turn: int
+
+
+class ClocksRead(RunEvent, frozen=True):
+    kind = "clock"
+    step: int
+    readings: list[tuple[str, int]]  # the tape, and nanoseconds
+
+
+class WentOutside(RunEvent, frozen=True):
+    """The cell is about to act outside the sandbox by itself, so it is never run again."""
+
+    kind = "outside"
+    step: int
+
+
+class ToolStarted(RunEvent, frozen=True):
+    kind = "tool"
+    step: int
+    key: CallId
+    name: str
+    op: str
+    object: str  # the id of the reference
+    inline: bool
+    arguments: str  # shortened, for people
+
+
+class SubCallStarted(RunEvent, frozen=True):
+    kind = "invoke"
+    step: int
+    key: CallId
+    inline: bool
+    name: str = "invoke"
+
+
+class EffectEnded(RunEvent, frozen=True):
+    """What a tool call or a sub-call gave. The fields from `status` on are an `EffectResult`'s."""
+
+    kind = "result"
+    step: int
+    key: CallId
+    name: str
+    status: str
+    body: Any = b""
+    history: tuple[Any, ...] = ()
+    text: str = ""  # shortened, for people
+    unknown: bool = False  # its result is that the outcome is unknown
+
+    @property
+    def result(self) -> EffectResult:
+        return EffectResult(self.status, self.body, self.history)
+
+
+class CellDone(RunEvent, frozen=True):
+    kind = "done"
+    step: int
+    status: Literal[Status, "killed", "abandoned"]
+    text: str  # the traceback, or a preview of the result
+    output: str = ""
+    value: bytes | None = None
+    once: bool = False  # it is never run again
+    threaded: bool = False
+
+
+class TurnEnded(RunEvent, frozen=True):
+    """An entry of `__history__`."""
+
+    kind = "turn"
+    llm_response: str
+    repl_output: str
+    repl_exception: str | None = None
+    feedback: str | None = None  # the next user message. None after a call's last turn, and for a user's message
+
+    @property
+    def texts(self) -> TurnTexts:
+        return self.llm_response, self.repl_output, self.repl_exception
+
+
+class CellLost(RunEvent, frozen=True):
+    """A cell could not be replayed."""
+
+    kind = "lost"
+    step: int
+
+
+class Notice(RunEvent, frozen=True):
+    """Something that the model must know."""
+
+    kind = "notice"
+    text: str
+    stamps: dict[str, str] = {}  # of input files, if it says that they have changed
+
+
+class Told(RunEvent, frozen=True):
+    """The notices so far were added to the window."""
+
+    kind = "told"
+
+
+class WindowCut(RunEvent, frozen=True):
+    """The window is now `head` and its last `keep` messages."""
+
+    kind = "window"
+    keep: int
+    head: str
+
+
+class Ended(RunEvent, frozen=True):
+    """A call or a message ended."""
+
+    kind = "end"
+    id: CallId
+    usage: Counts
+    text: str  # a preview of the result, or the error's message
+    final: bool  # otherwise it can go on
+    error: str | None = None  # the name of its class
+    value: bytes | None = None  # a root's result. Empty if that was not data
+    unchecked: bool = False  # `value` has yet to be validated
+    variables: str = ""  # of a session, after the message
+
+
+KINDS = {event.kind: event for event in RunEvent.__subclasses__()}
+
+
+def parse(entry: Entry, without: tuple[str, ...] = ()) -> Logged[RunEvent] | None:
+    """None for a kind that is not ours."""
+    if kind := KINDS.get(entry.kind):
+        return Logged(entry.seq, CallId(entry.call), entry.at, kind.of(entry, without))
+    return None
