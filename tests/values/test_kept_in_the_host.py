@@ -72,6 +72,20 @@ def test_a_dataclass_keeps_the_attributes_that_are_not_its_fields():
     assert result_of("return owner(account)", account=account, owner=lambda a: a.owner) == "Ada"
 
 
+@dataclasses.dataclass
+class Order:
+    prices: list
+    total = 0
+
+    def __post_init__(self):
+        self.total = sum(self.prices)
+
+
+def test_a_dataclass_keeps_what_its_post_init_worked_out():
+    seen, returned = result_of("return total(order), order", order=Order([1, 2]), total=lambda order: order.total)
+    assert (seen, returned.total) == (3, 3)
+
+
 def test_a_stored_result_has_its_private_attributes():
     def attempt(*replies):
         return invoke(Scripted(replies), Run("private result"), Visitor, make=lambda: visitor(5))

@@ -73,7 +73,11 @@ def _already_is(kind: Any, value: Any) -> bool:
     """The plainest cases, which spare the import of pydantic."""
     if kind is Any or kind is object or (kind is None and value is None):
         return True
-    origin, args = typing.get_origin(kind) or kind, typing.get_args(kind)
+    origin: Any
+    if type(kind) is types.GenericAlias and kind.__origin__ in (list, dict):  # `get_origin` is slow for a tool call
+        origin, args = kind.__origin__, kind.__args__
+    else:
+        origin, args = typing.get_origin(kind) or kind, typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return type(value) in _SCALARS and type(value) in args and all(map(is_scalar, args))
     if type(value) is not origin or origin not in (*_SCALARS, list, dict):

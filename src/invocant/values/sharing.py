@@ -25,7 +25,7 @@ class Shared:
 
 def mark(value: Any, is_copied: IsCopied) -> Any:
     """`value` itself, or a `Shared` if a part that can change occurs in it twice."""
-    if type(value) in ATOMS or not _has_repeats(value, is_copied):
+    if type(value) in ATOMS or is_flat(value) or not _has_repeats(value, is_copied):
         return value
     first: dict[int, Path] = {}
     links: list[tuple[Path, Path]] = []
@@ -46,6 +46,12 @@ def mark(value: Any, is_copied: IsCopied) -> Any:
 
     visit(value, ())
     return Shared(value, links)
+
+
+def is_flat(value: Any) -> bool:
+    """Whether it is a list, tuple or dict that holds no other container."""
+    items = value.values() if type(value) is dict else value
+    return type(value) in (list, tuple, dict) and ATOMS.issuperset(map(type, items))
 
 
 def _can_change(kind: type, is_copied: IsCopied) -> bool:

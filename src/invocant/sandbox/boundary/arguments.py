@@ -96,6 +96,8 @@ class _Shape:
             if type(parameter.default).__name__ == "FieldInfo" and parameter.name in self.hints:
                 self.hints[parameter.name] = Annotated[self.hints[parameter.name], parameter.default]
         self.hints = {p.name: self.hints[p.name] for p in parameters if self.hints.get(p.name, Any) is not Any}
+        # A call with positional arguments of just these types needs no further look.
+        self.exact_types = tuple(map(self.hints.get, self.positional)) if self.is_simple else None
 
     def names_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
         """The parameter that each positional argument goes to."""
@@ -126,7 +128,8 @@ def _shape(tool: Any) -> _Shape | None:
     """None for a tool without annotations."""
     is_method = isinstance(tool, types.MethodType)
     try:
-        known = _shapes.setdefault(tool.__func__ if is_method else tool, {})
+        key = tool.__func__ if is_method else tool
+        known = _shapes.get(key) or _shapes.setdefault(key, {})
     except TypeError:  # it cannot be hashed or weakly referred to
         known = {}
     if is_method not in known:
@@ -161,6 +164,8 @@ class Arguments:
             raise TypeError(f"{error}; {tool_name} did not run") from None
 
     def _convert(self, shape: _Shape) -> None:
+        if not self.kwargs and tuple(map(type, self.args)) == shape.exact_types:
+            return
         pairs = zip(shape.names_for(self.args, self.kwargs), self.args, strict=True)
         self.args = tuple([self._one(name, shape.hints.get(name, Any), value) for name, value in pairs])
         if self.kwargs:
@@ -175,7 +180,9 @@ class Arguments:
         self.kwargs = dict(zip(self.kwargs, joiner.arguments[count:], strict=True))
 
     def _one(self, name: str, hint: Any, value: Any) -> Any:
-        if type(value) is hint or hint is Any or (value is None and self._shape and name in self._shape.optional):
+        if type(value) is hint or hint is Any:
+            return value
+        if value is None and self._shape and name in self._shape.optional:
             return value
         if self._boundary.is_lent(value) and _is_instance(value, hint):
             return value  # a check of its items would use it up, or hand the tool a copy

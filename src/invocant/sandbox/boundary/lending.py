@@ -238,7 +238,7 @@ class Boundary:
             raise Malformed("not a known kind of value")
 
         value = codec.decode(data, resolve, on_path=self._made)
-        return value if declared is None or ours else returns.coerce(declared, value, checked)
+        return value if declared is None or declared is Any or ours else returns.coerce(declared, value, checked)
 
     def _rebuild(self, spec: bytes, body: Any, ours: bool, checked: dict[int, Any], is_argument: bool) -> Any:
         kind = self._class(spec, ours)
@@ -274,7 +274,9 @@ class Boundary:
 
     def aliases(self, lent: Lent, attribute: str, function: Any) -> set[str]:
         """Every name by which the user may know this object, or this attribute of it."""
-        names = {*lent.aliases, *self._names(function)}
+        names = set(lent.aliases)
+        if function is not lent.value or self.outer:
+            names |= self._names(function)
         owners = lent.aliases
         if not attribute and isinstance(function, (types.MethodType, types.BuiltinMethodType)):
             attribute = function.__name__

@@ -31,7 +31,7 @@ def held_by(record: Any, fields: Any) -> Private | None:
     stored = getattr(record, "__dict__", None)
     if not stored or isinstance(record, enum.Enum | tuple) or stored.keys() <= fields.keys():
         return None
-    if kinds.is_model(type(record)) or hasattr(record, "__post_init__"):  # which works them out from the fields
+    if kinds.is_model(type(record)):
         return None
     attributes = {name: value for name, value in stored.items() if name not in fields and not name.startswith("__")}
     return Private(type(record), attributes) if attributes else None

@@ -14,6 +14,7 @@ from invocant.sandbox.boundary.operations import OPERATIONS, READS
 from invocant.stop import Stop
 from invocant.values import codec, operators, returns
 from invocant.values.exceptions import both_ends
+from invocant.values.kinds import ATOMS
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -99,7 +100,7 @@ _starting = threading.Lock()
 
 def wait_for(result: Any, loop: "AbstractEventLoop | None", stop: Stop, timeout: float | None = None) -> Any:
     """Await `result` if it needs that: on the caller's loop if it is free, or else on one that all calls share."""
-    if not inspect.isawaitable(result):
+    if type(result) in ATOMS or not inspect.isawaitable(result):
         return result
     import asyncio
 

@@ -54,6 +54,8 @@ def encode(
 
     `version=1` gives the bytes of release 0.1.0, for comparing with what it stored.
     """
+    if type(value) in _NUMBERS and (type(value) is not int or value.bit_length() < 64):  # as many tools give
+        return msgpack.packb(value, buf_size=16)  # type: ignore[no-any-return]
     writer = _Writer(refer, on_path, version)
     data: bytes = writer.packer().pack(writer.write((value,), 0)[0])
     if len(data) > MAX_BYTES:
@@ -70,7 +72,7 @@ def decode(data: bytes, resolve: Callable[[Any], Any], *, on_path: Callable[[Pat
         tree = msgpack.unpackb(data, ext_hook=reader.extension, unicode_errors="surrogatepass")
     except Exception as error:
         raise _malformed(error) from None
-    return reader.read([tree], 0)[0]
+    return tree if type(tree) in _SCALARS else reader.read([tree], 0)[0]
 
 
 def decode_data(data: bytes) -> Any:
@@ -198,7 +200,8 @@ class _Reader:
     __slots__ = ("allowance", "has_huge_int", "on_path", "resolve")
 
     def __init__(self, resolve: Callable[[Any], Any], on_path: Callable[[Path], Path] | None) -> None:
-        self.resolve, self.on_path = resolve, on_path
+        self.resolve = resolve
+        self.on_path = on_path
         self.allowance = 2.0  # CPU seconds for work that crafted input can make quadratic.
         self.has_huge_int = False
 
