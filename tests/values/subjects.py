@@ -286,7 +286,7 @@ def spoil(value):
 def spoil_first(first, second):
     """Gives what it then sees of the second."""
     spoil(first)
-    return second
+    return [second]
 
 
 _ARITHMETIC = ["+", "-", "*", "/", "//", "%", "|", "&", "^"]

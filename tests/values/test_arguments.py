@@ -1,6 +1,7 @@
 """What a tool is given, and what model code sees of its changes to that."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import subprocess
@@ -213,7 +214,7 @@ def test_a_change_that_cannot_be_followed_is_reported(code):
 
 def extend_first(a: list[float], b: list[float] | dict[str, list[float]] | Account):
     a.append(7)
-    return b
+    return copy.deepcopy(b)
 
 
 @pytest.mark.parametrize("options", [(), (NoSandbox(),)])

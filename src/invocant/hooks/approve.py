@@ -62,7 +62,8 @@ def _read_line(question: str, stop: Stop) -> str:
 
 def _tool_names(call: Call) -> set[str]:
     """Every name that the host objects among the inputs, and their attributes, go by."""
-    boundary, names = Boundary(), set[str]()
+    boundary = Boundary()
+    names = set[str]()
     for above in call.lineage():
         for name, value in above.inputs.items():
             with suppress(Untransferable):  # the call itself reports this
@@ -86,7 +87,8 @@ class Approve(Hook):
     def __init__(self, *names: str, ask: Callable[[ToolCall], Any] = ask_at_terminal) -> None:
         if not all(isinstance(name, str) for name in names) or not callable(ask):
             raise UsageError('Approve takes the names of tools and a callback: Approve("send_mail", ask=function).')
-        self.names, self.ask = frozenset(names), ask
+        self.names = frozenset(names)
+        self.ask = ask
         self._unseen = self.names
 
     def invoke(self, call: Call, proceed: Callable[[Call], Any]) -> Any:

@@ -54,7 +54,8 @@ class _TopLevel(ast.NodeTransformer):
                 self.names.add(node.name)
                 return node
             case ast.comprehension():
-                node.iter, node.ifs = self.visit(node.iter), [self.visit(test) for test in node.ifs]
+                node.iter = self.visit(node.iter)
+                node.ifs = [self.visit(test) for test in node.ifs]
                 return node
             case ast.ImportFrom(module="__future__"):
                 return ast.copy_location(ast.Pass(), node)

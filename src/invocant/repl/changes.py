@@ -60,7 +60,8 @@ def _converted(value: Any) -> str:
 
 
 def _update(target: Any, change: Change) -> None:
-    kind, content = type(target), change.content
+    kind = type(target)
+    content = change.content
     if issubclass(kind, copies.ReadOnly):
         raise _Unfit(copies.LOST_WRITE)
     if issubclass(kind, proxies.Proxy):

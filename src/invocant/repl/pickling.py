@@ -44,7 +44,8 @@ class Jar:
     """Pickles and unpickles the values of one namespace."""
 
     def __init__(self, kernel: "Kernel", space: Space) -> None:
-        self._kernel, self._space = kernel, space
+        self._kernel = kernel
+        self._space = space
         self._landmarks = {
             f"builtin {name}": kernel.builtins[name] for name in ("invoke", "invoke_many", "help", "print")
         }
@@ -55,7 +56,8 @@ class Jar:
 
     def refer_to_large_inputs(self) -> None:
         """Those that are still as the journal has them need no second copy."""
-        kernel, space = self._kernel, self._space
+        kernel = self._kernel
+        space = self._space
         held = set(map(id, [*space.names.values(), *space.given.inputs.values()]))
         for key, (value, digest) in list(kernel.large.items()):
             if id(value) in held and _is_unchanged(value, digest):
@@ -174,7 +176,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return copies.freeze, (value.copy(order="K"),)
         # cloudpickle would give each function its own copy of the globals and closure cells that it shares.
         if kind is FunctionType and value.__code__.co_filename.startswith(sources.PREFIX):
-            source, names = self._source(value.__code__.co_filename), value.__globals__
+            source = self._source(value.__code__.co_filename)
+            names = value.__globals__
             arguments = (value.__code__, names, names["__builtins__"], value.__closure__, source)
             return _function, arguments, {name: getattr(value, name) for name in _FUNCTION_STATE}, None, None, _assign
         if kind is _CACHED and value.__module__ == "__main__":

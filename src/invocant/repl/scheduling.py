@@ -34,7 +34,8 @@ class _Call:
                 self.tool._id, self.op, self.tool._method, self.args, self.kwargs
             )
         except Exception as error:
-            self.outcome, self.failed = error, True
+            self.outcome = error
+            self.failed = True
 
     def request(self) -> bytes:
         try:

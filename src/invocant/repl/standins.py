@@ -88,7 +88,8 @@ def _adopt(kind: Any, behaviour: Behaviour) -> None:
 
 def _tracking_given(kind: Any) -> dict[str, Any]:
     """A model knows which fields were set, and `exclude_unset` relies on that."""
-    initialise, assign = kind.__init__, kind.__setattr__
+    initialise = kind.__init__
+    assign = kind.__setattr__
     names = [field.name for field in dataclasses.fields(kind)]
 
     def __init__(record: Any, /, *args: Any, **kwargs: Any) -> None:

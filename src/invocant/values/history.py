@@ -102,12 +102,15 @@ class History(UserList[HistoryEntry]):
         with self._lock:
             entries = self.data[:]
             # Taken out while it grows, so that an index left half-built by a timeout is never used.
-            index, self._index = self._index, None
+            index = self._index
+            self._index = None
             if index is None or entries[: len(self._searched)] != self._searched:
-                index, self._searched = Index(), []
+                index = Index()
+                self._searched = []
             for entry in entries[len(self._searched) :]:
                 index.add(*_texts(entry))
-            self._index, self._searched = index, entries
+            self._index = index
+            self._searched = entries
             found = index.search(str(query), k)
         return [Hit(at, *_texts(entries[at]), excerpt=excerpt) for at, excerpt in found]  # type: ignore[misc]
 

@@ -75,9 +75,11 @@ def _already_is(kind: Any, value: Any) -> bool:
         return True
     origin: Any
     if type(kind) is types.GenericAlias and kind.__origin__ in (list, dict):  # `get_origin` is slow for a tool call
-        origin, args = kind.__origin__, kind.__args__
+        origin = kind.__origin__
+        args = kind.__args__
     else:
-        origin, args = typing.get_origin(kind) or kind, typing.get_args(kind)
+        origin = typing.get_origin(kind) or kind
+        args = typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
         return type(value) in _SCALARS and type(value) in args and all(map(is_scalar, args))
     if type(value) is not origin or origin not in (*_SCALARS, list, dict):

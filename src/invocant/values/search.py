@@ -77,7 +77,8 @@ class Index:
         output = _SHOWN.sub("", output)
         if searches := _SEARCH.findall(response):
             response, output = self._without_echoes(response, output, searches)
-        turn, texts = len(self.texts), (output, exception or "", response)
+        turn = len(self.texts)
+        texts = (output, exception or "", response)
         terms = _terms_of("\n".join(texts))
         self.texts.append(texts)
         self.lengths.append(len(terms))
@@ -136,7 +137,8 @@ class Index:
         scores = {turn: self._score(turn, weights, ids, marks) for turn in _highest(totals, max(k, _SHORTLIST))}
         ranked = sorted(scores, key=lambda turn: (scores[turn][0], turn), reverse=True)
         # Facts get corrected, so late turns that match about as well are always shown. The last may be the question.
-        most, newest = max(covered for _, covered in scores.values()), sorted(ranked, reverse=True)
+        most = max(covered for _, covered in scores.values())
+        newest = sorted(ranked, reverse=True)
         near, full = ([turn for turn in newest if scores[turn][1] >= share * most] for share in (0.8, 0.99))
         shown = list(dict.fromkeys([ranked[0], near[0], *full[:2], *ranked]))[:k]
         best = sorted(shown, key=lambda turn: (scores[turn][0], turn), reverse=True)
@@ -224,7 +226,8 @@ def _highest(digits: list[int], count: int) -> Iterator[int]:
         if (above | (tied & digit)).bit_count() > count:
             tied &= digit
         else:
-            above, tied = above | (tied & digit), tied & ~digit
+            above |= tied & digit
+            tied &= ~digit
     for row in above, tied:
         while row and count:
             turn = (row & -row if count % 4 == 1 else row).bit_length() - 1

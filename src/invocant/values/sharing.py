@@ -113,7 +113,8 @@ def restore(value: Any, links: list[tuple[Path, Path]]) -> Any:
     def put(holder: Any, path: Path, part: Any) -> Any:
         if not path:
             return part
-        step, new = path[0], put(child(holder, path[0]), path[1:], part)
+        step = path[0]
+        new = put(child(holder, path[0]), path[1:], part)
         if new is child(holder, step):
             return holder
         if isinstance(holder, tuple):

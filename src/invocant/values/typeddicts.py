@@ -28,7 +28,8 @@ class Twins:
         """The same type, in a form that pydantic takes."""
         if not _needs_twin(hint):
             return hint
-        origin, args = get_origin(hint), get_args(hint)
+        origin = get_origin(hint)
+        args = get_args(hint)
         if origin is Annotated:
             return Annotated[self.of(args[0]), *args[1:]]
         if origin is types.UnionType:

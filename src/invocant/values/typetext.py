@@ -88,7 +88,8 @@ def _notes(metadata: Any) -> list[str]:
 
 def walk(kind: Any) -> list[Any]:
     """`kind` and every type inside it, each once, outermost first."""
-    found, seen = [kind], {id(kind)}
+    found = [kind]
+    seen = {id(kind)}
     for part in found:
         origin = get_origin(part)
         args = get_args(part)[:1] if origin is Annotated else get_args(part)
@@ -112,7 +113,8 @@ def name(kind: Any, libraries: bool = True) -> str:
     def names(parts: Any, separator: str = ", ") -> str:
         return separator.join(name(part, libraries) for part in parts)
 
-    origin, args = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    args = get_args(kind)
     if isinstance(kind, list):
         return f"[{names(kind)}]"
     if origin is Annotated:
@@ -162,7 +164,8 @@ def _base(kind: type) -> str:
 
 
 def _line(field: _Field) -> str:
-    hint, metadata = field.hint, field.metadata
+    hint = field.hint
+    metadata = field.metadata
     if get_origin(hint) is Annotated:
         hint, *annotations = get_args(hint)
         metadata = [*annotations, *metadata]

@@ -80,7 +80,8 @@ class Identity:
         is_due = self._fields.cost <= MAX_ITEMS or self._looks.bit_count() == 1
         if not (self.objects and (is_due or at_last)):
             return set()
-        before, now = self._fields.marks(), _Fields(self.objects).marks()
+        before = self._fields.marks()
+        now = _Fields(self.objects).marks()
         return {place for place in before.keys() | now.keys() if before.get(place) != now.get(place)}
 
     def _data(self, name: str, value: Any) -> bytes:

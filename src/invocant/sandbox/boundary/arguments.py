@@ -83,7 +83,8 @@ class _Shape:
             self.signature = inspect.signature(tool, follow_wrapped=False)
         if not self.signature or all(p.kind in _VARIADIC for p in self.signature.parameters.values()):
             with suppress(TypeError, ValueError):
-                own, self.signature = self.signature, inspect.signature(tool)
+                own = self.signature
+                self.signature = inspect.signature(tool)
                 self.is_borrowed = own != self.signature
         parameters = list(self.signature.parameters.values()) if self.signature else []
         self.positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -207,7 +208,8 @@ def _is_richer(value: Any, coerced: Any) -> bool:
 
 
 def _is_instance(value: Any, hint: Any) -> bool:
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    args = typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return any(_is_instance(value, arg) for arg in args)
     try:

@@ -62,7 +62,8 @@ def _refuse_in_dict(given: dict[Any, Any], made: dict[Any, Any]) -> None:
 
 
 def _refuse_in_record(given: dict[Any, Any], made: Any) -> None:
-    kind, fields = type(made), records.contents(made)
+    kind = type(made)
+    fields = records.contents(made)
     if kinds.is_root_model(kind):
         return refuse(given, made.root)
     for name in given.keys() & fields.keys():

@@ -40,7 +40,8 @@ def held_by(record: Any, fields: Any) -> Private | None:
 def differ(before: Private | None, now: Private | None) -> bool:
     if before is None or now is None:
         return before is not now
-    old, new = before.attributes, now.attributes
+    old = before.attributes
+    new = now.attributes
     return old.keys() != new.keys() or any(old[name] is not new[name] for name in old)
 
 
@@ -57,7 +58,8 @@ def _are_defaults(model: Any, attributes: dict[str, Any]) -> bool:
     if has_own_setup or attributes.keys() != declared.keys():
         return False
     for name, value in attributes.items():
-        default, factory = declared[name].default, declared[name].default_factory
+        default = declared[name].default
+        factory = declared[name].default_factory
         if type(value) in (list, dict, set) and not value:
             is_default = factory is type(value) or (type(default) is type(value) and not default)
         else:

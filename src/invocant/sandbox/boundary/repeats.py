@@ -25,7 +25,8 @@ class Joiner:
     def join(self, link: Any) -> None:
         match link:
             case tuple(repeat), tuple(first) if 0 < len(repeat) <= codec.MAX_DEPTH:
-                copy, part = self._follow(repeat), self._follow(first)
+                copy = self._follow(repeat)
+                part = self._follow(first)
             case _:
                 raise codec.Malformed("not a repeated part")
         # An annotation may have made it into another type in one place. Nobody takes those for one object.

@@ -184,7 +184,8 @@ def _preflight(data: bytes) -> None:
     if len(data) <= MAX_OBJECTS:  # Every object takes at least a byte.
         unpacker.skip()
         return
-    seen, claimed = 0, 1
+    seen = 0
+    claimed = 1
     while seen < claimed:
         seen += 1
         head = data[unpacker.tell()]

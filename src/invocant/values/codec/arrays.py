@@ -56,7 +56,8 @@ def _build_dtype(spec: Any) -> Any:
         names, specs, offsets = zip(*(need(field, tuple) for field in spec[1:]), strict=True)
         formats = [_build_dtype(field) for field in specs]
         require(sum(field.itemsize for field in formats) <= need(spec[0], int), "its fields overlap")
-        names, offsets = tuple(need(name, str) for name in names), tuple(need(offset, int) for offset in offsets)
+        names = tuple(need(name, str) for name in names)
+        offsets = tuple(need(offset, int) for offset in offsets)
         return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": spec[0]})
     if type(spec) is tuple:
         require(all(_shape(spec[1])), "it has an empty field")
@@ -89,7 +90,8 @@ def _split_array(array: Any) -> list[Any]:
 
 
 def _split_items(array: Any) -> list[Any]:
-    dtype, shape = array.dtype, _shape(array.shape)
+    dtype = array.dtype
+    shape = _shape(array.shape)
     require(array.nbytes <= MAX_BYTES, f"the array is over the limit of {MAX_BYTES:,} bytes")
     if dtype.kind == "O" or (dtype.kind == "T" and not hasattr(dtype, "na_object")):
         return [dtype.kind, shape, *array.ravel().tolist()]
@@ -266,7 +268,8 @@ def _split_arrow(column: Any) -> list[Any]:
 
 
 def _build_arrow(name: Any, valid: Any, *buffers: Any) -> Any:
-    kind, size = _arrow_type(name), len(_flat(valid, "b"))
+    kind = _arrow_type(name)
+    size = len(_flat(valid, "b"))
     if kind == pa.null():
         return pa.nulls(size)
     raw = [np.packbits(valid, bitorder="little").tobytes(), *buffers]

@@ -133,7 +133,8 @@ def _offsets(lengths: Any) -> bytes:
 
 
 def _content(array: Any) -> list[Any]:
-    kind, family = array.type, _family(array.type)
+    kind = array.type
+    family = _family(array.type)
     if family in _TEXTS or family in _BINARIES:
         # A cast of a slice may keep the rows around it, and a concatenation does not.
         raw = pa.concat_arrays([array.cast(pa.large_binary()).fill_null(b"")])

@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 from invocant.values.codec import arrays, arrow, factories, polars
 from invocant.values.codec.checks import Untransferable, need, require
 
-REFERENCE, TUPLE, DECIMAL, PATH = 1, 2, 21, 24
+REFERENCE = 1
+TUPLE = 2
+DECIMAL = 21
+PATH = 24
 MAX_BITS = 1 << 18  # Of the ints in a Fraction or a range, which take quadratic time to build.
 
 
@@ -117,7 +120,8 @@ def _build_clock(kind: Any, fold: int, *fields: Any) -> Any:
 
 
 def _split_timezone(zone: timezone) -> list[Any]:
-    offset, name = zone.utcoffset(None), zone.tzname(None)
+    offset = zone.utcoffset(None)
+    name = zone.tzname(None)
     return [offset] if name == timezone(offset).tzname(None) else [offset, name]
 
 
