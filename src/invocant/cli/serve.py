@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -36,15 +36,19 @@ def serve(
         served, variable = (invocant.Agent(), "invocant") if agent is None else _load(agent)
         models = [option for option in served.options if isinstance(option, invocant.Model)]
         (models or [default_model()])[-1].context_window  # noqa: B018 - a missing key or model is reported now
-        options: Any = {"store": store, "keys": allowed, "concurrency": concurrency, "grace": grace}
-        server.run(app.App(served, name=name or variable, **options), listener, grace)
+        asgi = app.App(served, name=name or variable, store=store, keys=allowed, concurrency=concurrency, grace=grace)
+        server.run(asgi, listener, grace)
 
 
 def _load(target: str) -> tuple["invocant.Agent", str]:
     place, colon, variable = target.rpartition(":")
-    place, variable = (place, variable) if colon else (target, "agent")
-    folder, module = (Path(place).parent, Path(place).stem) if place.endswith(".py") else (Path(), place)
-    if place.endswith(".py") and not os.path.isfile(place):
+    if not colon:
+        place = target
+        variable = "agent"
+    is_file = place.endswith(".py")
+    folder = Path(place).parent if is_file else Path()
+    module = Path(place).stem if is_file else place
+    if is_file and not os.path.isfile(place):
         raise UsageError(f"There is no file {place}.")
     if not all(map(str.isidentifier, module.replace("-", "_").split("."))):
         raise UsageError(f"Name the agent as FILE.py:NAME or MODULE:NAME, not {target!r}.")

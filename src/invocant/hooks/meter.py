@@ -30,8 +30,9 @@ class Meter:
         with self._lock:
             unpriced, self._unpriced = self._unpriced, []
             for model, usage in unpriced:
-                name, usage = (model, usage) if isinstance(model, str) else (model.name, priced(model, usage))
-                self._by_model[name] = self._by_model.get(name, Usage()) + usage
+                name = model if isinstance(model, str) else model.name
+                cost = usage if isinstance(model, str) else priced(model, usage)
+                self._by_model[name] = self._by_model.get(name, Usage()) + cost
             return dict(self._by_model)
 
     def total(self) -> Usage:

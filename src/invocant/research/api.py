@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from invocant import Budget, Model, Stop
 from invocant.errors import BudgetExceeded, Cancelled, InvocantError, UsageError
@@ -36,6 +37,11 @@ class Result:
     stopped: str  # why
     out: Path
     state: State
+
+
+class _Ending(NamedTuple):
+    status: str  # as listings show it
+    reason: str
 
 
 def research(
@@ -85,7 +91,7 @@ def research(
         spending = Spending(ledger, budget, budgets)
         search = Search(task, ledger, spending, advisor, worker, workers, trials, executor, stop)
         writer.update(status="running", title=task.name, error=None)
-        status, reason = "finished", f"All {epochs} epochs have run."
+        ending = _Ending("finished", f"All {epochs} epochs have run.")
         try:
             if not state.task:
                 search.begin()
@@ -93,21 +99,21 @@ def research(
             try:
                 search.run(epochs)
             except BudgetExceeded as error:
-                status, reason = "stopped", f"The budget ended. {error}"
+                ending = _Ending("stopped", f"The budget ended. {error}")
             search.check()
         except BaseException as error:
             stop.set()
             cancelled = isinstance(error, KeyboardInterrupt | Cancelled)
-            status, reason = ("stopped", "It was interrupted.") if cancelled else ("failed", str(error))
+            ending = _Ending("stopped", "It was interrupted.") if cancelled else _Ending("failed", str(error))
             if state.task and isinstance(error, InvocantError):
                 error.add_note(f"The work so far is in {folder}. Run again to resume.")
             raise
         finally:
-            writer.update(status=status, error=None if status == "finished" else reason)
+            writer.update(status=ending.status, error=None if ending.status == "finished" else ending.reason)
             if state.task:
-                ledger.write(Stopped(reason))
+                ledger.write(Stopped(ending.reason))
                 _deliver(task, ledger, folder)
-    return Result(state.result, state.records[0], state.trials, state.usage, reason, folder, state)
+    return Result(state.result, state.records[0], state.trials, state.usage, ending.reason, folder, state)
 
 
 def _check_count(name: str, count: object, least: int, most: int | None = None) -> None:

@@ -21,7 +21,8 @@ def collect(lane: Path, seed: FileSet, editable: tuple[str, ...]) -> tuple[Chang
     """The lane's changes to the seed, and the new files that are left behind, such as a compiler's output."""
     allowed = patterns("\n".join(editable)).match_file
     changes: Changes = dict.fromkeys(seed.files)
-    dropped, room = [], MAX_CHANGED
+    dropped = []
+    room = MAX_CHANGED
     try:
         for name, mode, read in walk(lane, lambda name: name not in seed.files and ignored(name, seed.files)):
             old = seed.files.get(name)
@@ -56,12 +57,15 @@ def collect(lane: Path, seed: FileSet, editable: tuple[str, ...]) -> tuple[Chang
 
 def outside_blocks(name: str, data: bytes) -> bytes:
     """The marker lines and all that they do not enclose. Empty if there are no markers."""
-    kept, inside, marked = [], False, False
+    kept = []
+    inside = False
+    marked = False
     for number, line in enumerate(data.removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
         if marker := _MARKER.search(line):
             if inside == (marker[1] == b"START"):
                 raise Broken(f"Line {number} of {name} has an EVOLVE-BLOCK-{marker[1].decode()} out of turn.")
-            inside, marked = not inside, True
+            inside = not inside
+            marked = True
         if marker or not inside:
             kept.append(line.rstrip())
     if inside:

@@ -86,7 +86,9 @@ class FileSet:
     @classmethod
     def read(cls, root: Path, leave_out: list[Path], *, program: bool) -> "FileSet":
         """A program keeps its links as links and obeys .gitignore. An evaluator gets the files that it links to."""
-        tree, room, root = cls(), MAX_BYTES, root.resolve()
+        tree = cls()
+        room = MAX_BYTES
+        root = root.resolve()
         private = {os.path.relpath(path.resolve(), root) for path in leave_out}
 
         def skip(name: str) -> bool:

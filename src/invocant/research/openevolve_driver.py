@@ -35,9 +35,12 @@ def fitness(metrics: dict[str, Any], features: list[str]) -> float | None:
 
 
 def evaluate(program: str, options: dict[str, Any]) -> dict[str, Any]:
-    evaluator, metrics, artifacts = importlib.import_module("evaluator"), dict[str, Any](), dict[str, Any]()
+    evaluator = importlib.import_module("evaluator")
+    metrics = dict[str, Any]()
+    artifacts = dict[str, Any]()
     cascade = options["cascade_evaluation"] and hasattr(evaluator, "evaluate_stage1")
-    bars, stages = options["cascade_thresholds"], ["evaluate"]
+    bars = options["cascade_thresholds"]
+    stages = ["evaluate"]
     if cascade:
         stages = list(takewhile(partial(hasattr, evaluator), [f"evaluate_stage{n}" for n in (1, 2, 3)]))[
             : len(bars) + 1
@@ -71,7 +74,8 @@ def main() -> None:
         sys.modules[name] = types.ModuleType(name)
         vars(sys.modules[name]).update(EvaluationResult=EvaluationResult, __path__=[])
     # Evaluators read their data from the working directory, and write there too.
-    folder, here = os.getcwd(), os.path.join(os.environ["HOME"], "evaluator")
+    folder = os.getcwd()
+    here = os.path.join(os.environ["HOME"], "evaluator")
     os.mkdir(here)
     os.chdir(here)
     for name in os.listdir(folder):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from invocant.research.fileset import Changes, workspace
 from invocant.research.prompts import clip
@@ -16,8 +16,17 @@ from invocant.sandbox import command
 from invocant.stop import Stop
 
 MAX_DIAGNOSTICS = 2_000
-# After so many pairs of runs: the t below which to give up, and one-sided t for p = 0.0005 and for p = 0.01.
-LOOKS = {5: (0.5, 8.61, 3.75), 10: (1.5, 4.78, 2.82), 20: (math.inf, 3.88, 2.54)}
+
+
+class Look(NamedTuple):
+    """Values of t, against which the gain so far is judged."""
+
+    hopeless: float  # below this, give up
+    strict: float  # one-sided, for p = 0.0005
+    lenient: float  # for p = 0.01
+
+
+LOOKS = {5: Look(0.5, 8.61, 3.75), 10: Look(1.5, 4.78, 2.82), 20: Look(math.inf, 3.88, 2.54)}  # by pairs of runs
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,9 @@ class Guard:
     def __init__(
         self, app: ASGIApp, keys: Iterable[Key] = (), max_body: int = MAX_BODY, public: Sequence[str] = ()
     ) -> None:
-        self.app, self.max_body, self.public = app, max_body, public
+        self.app = app
+        self.max_body = max_body
+        self.public = public
         # By digest, so that the time of a look-up says nothing about a key.
         self._owners = {_digest(key.key): key.name for key in distinct(keys)}
 
@@ -53,7 +55,8 @@ class Guard:
             return await send({"type": "websocket.close"})
         if scope["type"] != "http" or scope["path"].removeprefix(scope.get("root_path", "")) in self.public:
             return await self.app(scope, receive, send)
-        headers, size = Headers(scope=scope), 0
+        headers = Headers(scope=scope)
+        size = 0
 
         async def limited() -> Message:
             nonlocal size
@@ -76,7 +79,9 @@ class Guard:
 
     def _owner(self, scope: Scope, headers: Headers) -> str:
         scheme, _, key = headers.get("authorization", "").partition(" ")
-        scheme, key, host = scheme.lower(), key.strip(), headers.get("host", "").lower()
+        scheme = scheme.lower()
+        key = key.strip()
+        host = headers.get("host", "").lower()
         if scheme == "basic":  # how a browser sends a key: as the password
             with suppress(ValueError):
                 key = base64.b64decode(key).decode().partition(":")[2]

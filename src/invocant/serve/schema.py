@@ -42,7 +42,8 @@ def return_type(text: str) -> Any:
 
 class _Reader:
     def __init__(self, root: Any) -> None:
-        self._root, self._parts = root, 0
+        self._root = root
+        self._parts = 0
         self._records: dict[int, Any] = {}  # known before their fields are, so that they can hold themselves
 
     def read(self, schema: Any, depth: int) -> Any:
@@ -102,7 +103,8 @@ class _Reader:
     def _object(self, schema: dict[str, Any], depth: int) -> Any:
         if id(schema) in self._records:
             return self._records[id(schema)]
-        required, others = set(schema.get("required", ())), schema.get("additionalProperties", True)
+        required = set(schema.get("required", ()))
+        others = schema.get("additionalProperties", True)
         fields = schema.get("properties", {}) | dict.fromkeys(required - schema.get("properties", {}).keys(), others)
         if not fields and others is not False:
             return dict[str, self.read(others, depth)]  # type: ignore[misc]

@@ -25,7 +25,10 @@ from invocant.viewer import document
 from invocant.viewer.research import Research
 
 Reader = TypeVar("Reader", Reading, Research)
-RUNS, TURNS, HITS = 100, 50, 100  # on a page
+# How many of each are on a page.
+RUNS = 100
+TURNS = 50
+HITS = 100
 HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",  # the rest of the policy is in the page

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -27,6 +28,15 @@ class Busy(StoreError):
     """Another writer holds the journal."""
 
 
+class _Identity(NamedTuple):
+    """Names a process. Together, these are never used twice."""
+
+    boot: str
+    namespace: str  # of pids
+    pid: str
+    started: str
+
+
 class _Process:
     """This process's leases, and its threads that wait for one."""
 
@@ -43,7 +53,8 @@ os.register_at_fork(after_in_child=lambda: _Process.__init__(_process))
 
 class Lease:
     def __init__(self, database: Database, id: str):
-        self.database, self.id = database, id
+        self.database = database
+        self.id = id
         self.token = " ".join((*_identity(os.getpid()), os.urandom(8).hex()))
         self.number: int | None = None  # the journal's, once it is taken
 
@@ -53,7 +64,8 @@ class Lease:
 
     def take(self, attempt: Callable[[], Row | None], wait: float, stop: Stop) -> Row:
         """Call `attempt` until it gives the journal's row. Of this process's waiters, only the first one tries."""
-        deadline, woken = time.monotonic() + wait, threading.Event()
+        deadline = time.monotonic() + wait
+        woken = threading.Event()
         with _process.changed:
             queue = _process.queues.setdefault((self.database, self.id), deque())
             queue.append(woken)
@@ -106,30 +118,32 @@ def live(database: Database, journal: Row) -> bool:
     """Whether a writer holds this row, which was selected with the database's clock as `now`."""
     if not journal["lease"] or journal["expires"] < journal["now"]:
         return False
-    holder, here = tuple(journal["lease"].split(" ")[:4]), _identity(os.getpid())
+    holder = _Identity(*journal["lease"].split(" ")[:4])
+    here = _identity(os.getpid())
     if holder == here:
         return journal["lease"] in _process.held
-    if holder[0] != here[0]:
+    if holder.boot != here.boot:
         return database.shared  # a file has one machine, so this was before a reboot
-    if holder[1] != here[1]:
+    if holder.namespace != here.namespace:
         return True  # another container's processes cannot be seen from here
     try:
-        os.kill(int(holder[2]), 0)
+        os.kill(int(holder.pid), 0)
     except ProcessLookupError:
         return False
     except PermissionError:
         pass
-    return _started(int(holder[2])) in (holder[3], "unknown")
+    return _started(int(holder.pid)) in (holder.started, "unknown")
 
 
 @cache
-def _identity(pid: int) -> tuple[str, str, str, str]:
-    """The boot, the pid namespace, the pid and its start time: together they are never used twice."""
+def _identity(pid: int) -> _Identity:
     try:
-        boot, space = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), os.readlink("/proc/self/ns/pid")
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        space = os.readlink("/proc/self/ns/pid")
     except OSError:
-        boot, space = "unknown", socket.gethostname().encode().hex()
-    return boot, space, str(pid), _started(pid)
+        boot = "unknown"
+        space = socket.gethostname().encode().hex()
+    return _Identity(boot, space, str(pid), _started(pid))
 
 
 def _started(pid: int) -> str:

@@ -311,7 +311,8 @@ class Store:
                     if self._load(digest) is None:
                         raise _Altered(f"a large value of entry {row['seq']} is missing or was altered")
                     seen.add(digest)
-                intact, head = row["seq"], row["hash"]
+                intact = row["seq"]
+                head = row["hash"]
             if (journal["last"] or 0) != intact:
                 raise _Altered(f"there are entries after its sealed end, entry {intact}")
         except _Altered as error:
@@ -321,11 +322,13 @@ class Store:
     def _checked(self, journal: Row) -> Iterator[Row]:
         if problem := self._chain.problem(journal):
             raise _Altered(problem)
-        seq, head = 0, journal["origin"]
+        seq = 0
+        head = journal["origin"]
         for row in self._rows(journal, sa.true(), 0, journal["length"], False, PAGE):
             if row["seq"] != seq + 1:
                 break
-            seq, head = seq + 1, self._chain.link(head, row)
+            seq = seq + 1
+            head = self._chain.link(head, row)
             if head != row["hash"]:
                 raise _Altered(f"entry {seq} was altered or moved")
             yield row

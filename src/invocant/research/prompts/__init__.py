@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from invocant.research.fileset import Changes
     from invocant.research.task import Task
 
-FILE_ROOM, NAMES = 10_000, 40  # characters of files shown whole; names of the others
-RECENT_DIRECTIONS, OLDER_DIRECTIONS, RECENT_TRIALS, RECORDS = 8, 4, 9, 4
+FILE_ROOM = 10_000  # characters of files shown whole
+NAMES = 40  # of the other files
+RECENT_DIRECTIONS = 8
+OLDER_DIRECTIONS = 4
+RECENT_TRIALS = 9
+RECORDS = 4
 
 
 @cache
@@ -74,7 +78,9 @@ def worker(task: "Task", lane: Lane, changes: "Changes") -> str:
 
 
 def _common(task: "Task", changes: "Changes", candidate: Trial) -> dict[str, str]:
-    files, room, shown = task.seed.with_changes(changes), FILE_ROOM, {}
+    files = task.seed.with_changes(changes)
+    room = FILE_ROOM
+    shown = {}
     editable = [name for name in dict.fromkeys([*changes, *task.editable_files]) if name in files]
     for name in editable[:NAMES]:
         if len(files[name]) + len(name) <= room:
