@@ -16,7 +16,7 @@ from invocant.cli.output import emit, show_value
 from invocant.errors import StoreError, UsageError
 from invocant.hooks.progress import printable, summary, write
 from invocant.journal.entry import Info
-from invocant.journal.reading import KINDS, Reading, listed, spent, status
+from invocant.journal.reading import KINDS, Reading, error, listed, spent, status, title
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -78,9 +78,15 @@ def runs(
 
 
 def _about(info: Info) -> dict[str, object]:
-    about = {"id": info.id, "kind": info.kind, "status": status(info), "created": info.created}
-    said = {"title": info.meta.get("title"), "error": info.meta.get("error") or None}
-    return about | said | {"usage": asdict(spent(info))}
+    return {
+        "id": info.id,
+        "kind": info.kind,
+        "status": status(info),
+        "created": info.created,
+        "title": title(info) or None,
+        "error": error(info) or None,
+        "usage": asdict(spent(info)),
+    }
 
 
 def _table(found: list[Info]) -> str:
@@ -88,18 +94,18 @@ def _table(found: list[Info]) -> str:
     for info in found:
         usage = spent(info)
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(info.created))
-        title = " ".join(str(info.meta.get("title", "")).split())
+        task = " ".join(title(info).split())
         cost = f"${usage.usd:.4f}" if usage.usd else "-"
-        cells = [info.id, info.kind, status(info), started, f"{usage.tokens:,}", cost, title]
+        cells = [info.id, info.kind, status(info), started, f"{usage.tokens:,}", cost, task]
         rows.append([printable(cell).replace("\n", "\\n") for cell in cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     room = max(20, os.get_terminal_size(1).columns - sum(widths[:-1]) - 12) if os.isatty(1) else widths[-1]
     return "\n".join(
         "  ".join(
             [f"{cell:{side}{width}}" for cell, side, width in zip(cells, "<<<<>>", widths, strict=False)]
-            + [title if len(title) <= room else f"{title[: room - 1]}…"]
+            + [task if len(task) <= room else f"{task[: room - 1]}…"]
         )
-        for *cells, title in rows
+        for *cells, task in rows
     )
 
 

@@ -63,7 +63,7 @@ class Claim(Protocol):
         """As much of `room` as it can use or, if that is too little, the least that it needs."""
 
 
-class Hold(NamedTuple):
+class Hold(msgspec.Struct, frozen=True, array_like=True):
     """What is set aside for work in flight."""
 
     key: str
@@ -83,6 +83,13 @@ class Balance(msgspec.Struct):
     spent: Amount = NOTHING
     held: Amount = NOTHING  # the sum of `holds`
     holds: dict[str, Hold] = {}
+
+    def room(self, caps: Amount) -> Amount:
+        return Amount(
+            caps.calls - self.spent.calls - self.held.calls,
+            caps.tokens - self.spent.tokens - self.held.tokens,
+            caps.usd - self.spent.usd - self.held.usd,
+        )
 
     def hold(self, amount: Amount) -> Hold:
         hold = Hold(os.urandom(8).hex(), amount, time.time())
@@ -147,12 +154,13 @@ class Account:
             balance.release(hold)
             if cost is not None:
                 balance.spend(cost)
-        with self._queueing:
-            self._wake()
+        if self._queue:
+            with self._queueing:
+                self._wake()
 
     def _take(self, claim: Claim, caps: Amount) -> Hold | None:
         with self.balance() as balance:
-            room = caps.minus(balance.spent).minus(balance.held)
+            room = balance.room(caps)
             amount = claim.most()
             if cap := amount.over(room):
                 if balance.holds and self.waits_for(cap):
@@ -177,6 +185,11 @@ class MemoryAccount(Account):
 
     def balance(self) -> AbstractContextManager[Balance]:
         return self
+
+    def reserve(self, claim: Claim, caps: Amount, stop: Stop) -> Hold:
+        # Nearly always nobody waits and there is room, and then a place in the queue is not worth its cost.
+        hold = None if self._queue else self._take(claim, caps)
+        return hold or super().reserve(claim, caps, stop)
 
     def __enter__(self) -> Balance:
         self._lock.acquire()

@@ -13,7 +13,8 @@ import msgspec
 from msgspec.structs import replace
 
 from invocant.errors import UsageError
-from invocant.journal.event import Counts
+from invocant.journal.callid import SESSION
+from invocant.journal.events import Ended
 from invocant.journal.store import Busy, Store, Writer
 from invocant.serve.order import Order, Result, session_of
 from invocant.serve.refusal import Refusal, missing
@@ -102,8 +103,8 @@ class Records:
         with writer:
             if outcome.status == "completed":
                 session = session_of(order.thread)
-                (end,) = self.store.entries(session, kinds=["end"], call="session", reverse=True, limit=1)
-                outcome = replace(outcome, end=end.seq, usage=Counts(*end.data["usage"]))
+                (end,) = self.store.entries(session, kinds=[Ended.kind], call=SESSION, reverse=True, limit=1)
+                outcome = replace(outcome, end=end.seq, usage=Ended.of(end).usage)
             writer.append(outcome.kind, "", outcome.data())
             writer.update(status=outcome.status)
         if not order.stored and not order.retry:
