@@ -3,6 +3,7 @@ import ast
 import pytest
 
 from invocant.core import prompt
+from invocant.core.feedback import feedback
 
 
 def test_the_fixed_prompt_is_short_and_names_what_the_repl_offers():
@@ -32,7 +33,7 @@ def test_a_task_holds_its_parts_as_given():
 
 def test_no_message_is_empty():
     assert prompt.task({}, {}, None)
-    assert "`return`" in prompt.feedback("x = 1", "", None)
+    assert "`return`" in feedback("x = 1", "", None)
 
 
 @pytest.mark.parametrize(
@@ -45,13 +46,13 @@ def test_no_message_is_empty():
     ],
 )
 def test_an_error_comes_with_the_output_so_far_and_advice(code, error, advice):
-    text = prompt.feedback(code, "so far\n", error)
+    text = feedback(code, "so far\n", error)
     assert "so far" in text and error in text
     assert advice in text.partition(error)[2]
 
 
 def test_an_error_that_quotes_a_whole_input_is_shortened():
-    assert len(prompt.feedback("float(text)", "", f"ValueError: could not convert {'x' * 9000}")) < 1000
+    assert len(feedback("float(text)", "", f"ValueError: could not convert {'x' * 9000}")) < 1000
 
 
 def test_an_input_gets_the_article_that_its_type_needs():
@@ -61,4 +62,4 @@ def test_an_input_gets_the_article_that_its_type_needs():
 @pytest.mark.parametrize(("task", "repeated"), [("Count.", True), ("Count.\nThen add.", False), ("Count " * 99, False)])
 def test_only_a_task_of_one_short_line_is_repeated_after_a_cell(task, repeated):
     opening = prompt.task({"task": task}, {"n": "int: 1"}, "int")
-    assert ("Task: Count" in prompt.feedback("print(n)", "1", None, opening)) == repeated
+    assert ("Task: Count" in feedback("print(n)", "1", None, opening)) == repeated

@@ -64,6 +64,10 @@ class Frame:
         """The message that starts the call."""
         return prompt.grants(self.namespace.tree.backend.grants) + prompt.task(instructions, previews, self.returns)
 
+    def standing_task(self, instructions: dict[str, str], previews: dict[str, str]) -> str:
+        """What every message of a session shares."""
+        return prompt.task(instructions, previews, None)
+
     def execute(self, cell: Cell) -> Outcome:
         done = self.namespace.execute(cell.code)
         self.last_output = done.output

@@ -57,7 +57,7 @@ class SessionMessage(Root):
 
     def open(self, frame: Frame, attempt: CallId) -> None:
         presets = {name: value for name, value in frame.call.inputs.items() if name in self.arguments.presets}
-        frame.standing = prompt.task(*describe(presets), None) if presets else ""
+        frame.standing = frame.standing_task(*describe(presets)) if presets else ""
         frame.namespace.may_hand_over = False
         super().open(frame, attempt)
 

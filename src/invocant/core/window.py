@@ -4,6 +4,7 @@ import textwrap
 from functools import cache
 
 from invocant.core import prompt
+from invocant.core.feedback import feedback
 from invocant.core.frame import Frame
 from invocant.hooks.base import Outcome
 from invocant.journal import events
@@ -68,11 +69,11 @@ class Window:
             return
         if record.reply is None:  # a hook refused the request
             frame.write(events.Replied(""))
-        feedback = None
+        told = None
         if not (outcome.returned or outcome.gave_up is not None or outcome.hand_over is not None):
-            feedback = self._feedback(record.turn_count - record.first_turn, code, outcome.output, outcome.exception)
+            told = self._feedback(record.turn_count - record.first_turn, code, outcome.output, outcome.exception)
         text = record.reply.text if record.reply else ""
-        frame.write(events.TurnEnded(text, outcome.output, outcome.exception, feedback))
+        frame.write(events.TurnEnded(text, outcome.output, outcome.exception, told))
 
     def _shorten(self, text: str, index: int, field: str) -> str:
         size = size_of(text)
@@ -85,7 +86,7 @@ class Window:
     def _feedback(self, index: int, code: str, output: str, exception: str | None) -> str:
         exception = exception and self._shorten(exception, index, "repl_exception")
         task = self._record.task if self._record.spent_turns < 2 else ""  # later, it would add up
-        return prompt.feedback(code, self._shorten(output, index, "repl_output"), exception, task)
+        return feedback(code, self._shorten(output, index, "repl_output"), exception, task)
 
     def _last_turn(self) -> str:
         """In short, for when it does not fit. A model that saw nothing of it would do it again."""

@@ -8,7 +8,6 @@ from invocant.errors import UsageError
 from invocant.journal.store import Store
 from invocant.research.events import BULKY, Worked
 from invocant.research.state import OUTCOMES, State, Trial
-from invocant.viewer.data import Data
 
 Json = dict[str, Any]
 BRIEF = ("number", "lane", "outcome", "score", "kept", "best", "tokens")
