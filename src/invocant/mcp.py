@@ -18,10 +18,10 @@ from inspect import Parameter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import parse_qsl, urlsplit
 
+from invocant.blocks import entered
 from invocant.core.settings import Within
 from invocant.errors import UsageError
 from invocant.models.failures import hidden, printable
-from invocant.options import entered
 from invocant.stop import Stop
 
 try:

@@ -3,9 +3,6 @@
 from typing import ClassVar, Self
 
 from invocant import blocks
-from invocant.blocks import entered
-
-__all__ = ["Option", "entered"]
 
 
 class Option:

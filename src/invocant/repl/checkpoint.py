@@ -49,7 +49,7 @@ class Losses:
 
 
 def save(kernel: Runtime, space: Space) -> Saved:
-    jar, around = Jar(kernel, space), kernel.surroundings  # type: ignore[arg-type]
+    jar, around = Jar(kernel, space), kernel.surroundings
     jar.refer_to_large_inputs()
     if around and os.listdir(around.scratch):
         closing.flush_files()
@@ -113,7 +113,7 @@ def restore(kernel: Runtime, call: str, checkpoint: bytes) -> Losses:
     if around:  # first, since the variables may include a module that lies there
         around.restore_files(files)
         around.restore_settings(settings)
-    jar = Jar(kernel, space)  # type: ignore[arg-type]
+    jar = Jar(kernel, space)
     state, lost = _load(jar, pickled, kernel.scratch)
     vars(space).update(state["space"], given=Given(state["inputs"], state["scope"]))
     space.names |= {"__inputs__": state["scope"] | state["inputs"]} | state["names"]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from invocant.values.protocol import A, EffectRequest, EffectResult, Question
+
 
 class Uses(Protocol):
     """Carries out uses of host objects."""
@@ -23,6 +25,6 @@ class Host(Protocol):
     @property
     def resolve(self) -> Callable[[Any], Any]: ...
 
-    def ask(self, op: str, *args: Any) -> list[Any]: ...
+    def request(self, question: Question[A]) -> A: ...
 
-    def ask_for_cell(self, op: str, *args: Any) -> list[Any]: ...
+    def request_effect(self, kind: type[EffectRequest], *fields: Any) -> EffectResult: ...

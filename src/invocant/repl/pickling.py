@@ -12,17 +12,15 @@ from contextlib import suppress
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path, PosixPath
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 
 from invocant.repl import cell, copies, references, sources
+from invocant.repl.runtime import Runtime
 from invocant.repl.salvage import Missing, Salvager
 from invocant.repl.state import Space, Turns
-from invocant.values import codec
-
-if TYPE_CHECKING:
-    from invocant.repl.kernel import Kernel
+from invocant.values import codec, protocol
 
 MAX_BYTES = 2**28
 # What the checkpoints of format version 1 name, and where that is now.
@@ -43,7 +41,7 @@ _FUNCTION_STATE = ("__defaults__", "__kwdefaults__", "__qualname__", "__doc__", 
 class Jar:
     """Pickles and unpickles the values of one namespace."""
 
-    def __init__(self, kernel: "Kernel", space: Space) -> None:
+    def __init__(self, kernel: Runtime, space: Space) -> None:
         self._kernel = kernel
         self._space = space
         self._landmarks = {
@@ -106,7 +104,7 @@ class Jar:
             return self._landmarks[id]
         entry, name, index = id
         if (entry, name) not in self._inputs:
-            (encoded,) = self._kernel.ask("input", entry, name)
+            encoded = self._kernel.request(protocol.GetInput(entry, name)).value
             value = codec.decode(encoded, self._kernel.resolve)
             self._inputs[entry, name] = list(_parts(value))
             self._kernel.large[entry, name] = value, hashlib.sha256(encoded).digest()
@@ -137,7 +135,7 @@ class _Bounded(io.BytesIO):
 class _Guarded(NamedTuple):
     """A value that may hold watched copies of parts of host objects."""
 
-    kernel: "Kernel"
+    kernel: Runtime
     value: Any
 
 
@@ -213,7 +211,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _watch(kernel: "Kernel", value: Any, watched: list[Any]) -> Any:
+def _watch(kernel: Runtime, value: Any, watched: list[Any]) -> Any:
     for copy in watched:
         with suppress(Exception):  # it did not load, which is reported
             kernel.tools.copies.watch(copy)

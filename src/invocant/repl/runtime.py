@@ -32,8 +32,8 @@ class Runtime:
         self.spaces: dict[str, Space] = {}
         self.exposed: dict[int, Running] = {}  # threads that are in model code, where an interrupt is safe
         self.large: dict[tuple[int, str], tuple[Any, bytes]] = {}  # by journal entry and name: value and digest
-        self.tools = Tools(self)  # type: ignore[arg-type]
-        self.resolve = functools.partial(references.resolve, self)  # type: ignore[arg-type]
+        self.tools = Tools(self)
+        self.resolve = functools.partial(references.resolve, self)
         self.stdout = Stream(self.write)
         self.builtins: dict[str, Any] = vars(builtins) | {kind.__name__: kind for kind in exceptions.NAMED}
         self.builtins |= self.tools.builtins()
@@ -80,12 +80,6 @@ class Runtime:
 
     def tell(self, note: protocol.Note) -> None:
         self._shielded(self.channel.send, MAIN, NOTE, note.op, *note.fields())
-
-    def ask(self, op: str, *args: Any) -> list[Any]:
-        return list(self.request(protocol.FROM_SANDBOX[op](*args)).fields())  # type: ignore[arg-type]
-
-    def ask_for_cell(self, op: str, *args: Any) -> list[Any]:
-        return list(self.request_effect(protocol.UseObject, *args).fields()[:2])
 
     def mark_unrepeatable(self, cell: Running) -> None:
         if not cell.unrepeatable:

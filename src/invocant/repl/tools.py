@@ -4,7 +4,7 @@ from typing import Any
 
 from invocant.repl import changes, copies, proxies, references, scheduling
 from invocant.repl.host import Host
-from invocant.values import codec, exceptions, sharing
+from invocant.values import codec, exceptions, protocol, sharing
 from invocant.values.kinds import ATOMS
 
 
@@ -26,8 +26,8 @@ class Tools:
     def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = (*args, *kwargs.values()) if kwargs else args
         data = codec.encode((args, kwargs, *_repeats(arguments)), references.refer)
-        status, body = self._kernel.ask_for_cell("use", reference, op, name, data)
-        return self.unwrap(status, body, arguments)
+        result = self._kernel.request_effect(protocol.UseObject, reference, op, name, data)
+        return self.unwrap(result.status, result.body, arguments)
 
     def unwrap(self, status: str, body: bytes, arguments: tuple[Any, ...] = ()) -> Any:
         if status == "declined":
@@ -49,7 +49,8 @@ class Tools:
         changes.apply(arguments, codec.decode(changed, self._kernel.resolve))
 
     def describe(self, reference: proxies.Proxy, full: bool = False) -> str:
-        return str(self._kernel.ask("describe", reference._id, vars(reference).get("_method", ""), full)[0])
+        method = vars(reference).get("_method", "")
+        return self._kernel.request(protocol.Describe(reference._id, method, full)).text
 
     def check_copies(self) -> None:
         """At the end of a cell: fail if it changed a copy of part of a host object."""

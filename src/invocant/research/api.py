@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from invocant import Budget, Model, Stop
+from invocant.blocks import entered
 from invocant.errors import BudgetExceeded, Cancelled, InvocantError, UsageError
 from invocant.journal.store import Store
 from invocant.models.base import Usage
 from invocant.models.model import default_model
-from invocant.options import entered
 from invocant.research import report
 from invocant.research.edits import patch
 from invocant.research.events import Started, Stopped

@@ -5,8 +5,8 @@ import sys
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from invocant.blocks import entered
 from invocant.errors import UsageError
-from invocant.options import entered
 
 _REMEDY = (
     "Open it with sqlite3.connect(..., check_same_thread=False), or with create_engine(..., poolclass=StaticPool, "
