@@ -236,6 +236,8 @@ def test_a_description_defines_every_nested_type():
         "    tags: list[Colour] = []  # In order",
         "class Colour(Enum):",
         "    RED = 'red'",
+        "return {<UserId>: Report(risk_score=<float>, "
+        "rows=[{'n': <int>, 'pair': <Pair>}, ...], parts=<list[Report]>), ...}",
     ]
 
 

@@ -1,9 +1,11 @@
 """The loop: ask the model, run its code, show it the output, until it returns."""
 
 from collections import deque
+from functools import partial
 from typing import Any, NamedTuple
 
 from invocant.core import prompt
+from invocant.core.execution import execute
 from invocant.core.frame import Frame
 from invocant.core.parts import code_of_parts
 from invocant.core.query import asker
@@ -29,14 +31,14 @@ def run(frame: Frame) -> Any:
     window = Window(frame)
     call.opening = window.preamble
     ask = asker(frame, window)
-    execute = wrap(call.hooks, "execute", frame.execute)
+    run_cell = wrap(call.hooks, "execute", partial(execute, frame))
     recent: deque[_Turn] = deque(maxlen=MAX_FAILURES)
     while True:
         call.turns = record.spent_turns
         code, outcome = "", Outcome()
         try:
             code = _code(ask(), call)
-            outcome = execute(Cell(code, call))
+            outcome = run_cell(Cell(code, call))
         except _NothingToRun as problem:
             outcome = Outcome(exception=str(problem))
         except Reject as reason:

@@ -180,7 +180,7 @@ class Kernel(Runtime):
         encoded = None
         try:
             if space.given.returns is not None:
-                space.result = returns.coerce(space.given.returns, space.result)
+                space.result = returns.accept(space.given.returns, space.result)
             if copy == "required":
                 encoded = codec.encode(space.result, references.refer, on_path=self._lasting)
             elif copy == "if_possible" or cell.unrepeatable:

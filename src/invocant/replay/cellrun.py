@@ -94,4 +94,5 @@ class CellRun:
 
 def _trace(done: CellDone) -> tuple[str, str]:
     """What must be the same when a cell is run again."""
-    return done.status, _INCIDENTAL.sub("", done.text + done.output)
+    text = "" if done.status == "mismatch" else done.text  # our own wording, which a release may change
+    return done.status, _INCIDENTAL.sub("", text + done.output)

@@ -7,6 +7,7 @@ import reprlib
 import types
 import typing
 from collections import abc
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import islice
@@ -14,18 +15,20 @@ from math import prod
 from operator import length_hint
 from typing import Any
 
-from invocant.values import kinds, records, typetext
+from invocant.values import kinds, nearmisses, records, shapes, typetext
 from invocant.values.codec.checks import MAX_OBJECTS
 from invocant.values.kinds import is_a
 from invocant.values.typetext import named_types
 
-__all__ = ["Mismatch", "coerce", "describe", "is_scalar", "is_type", "named_types"]
+__all__ = ["Mismatch", "accept", "coerce", "describe", "is_scalar", "is_type", "named_types"]
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _PLAIN = (*_SCALARS, None, Any, object, list, tuple, dict, set, frozenset)
 _NUMBER_SCHEMAS = {"int", "float", "complex", "decimal", "fraction"}
 _SCALAR_SCHEMAS = _NUMBER_SCHEMAS | {"bool", "str", "bytes", "literal", "enum", "date", "datetime", "timedelta"}
 _TO_ROWS = {"pandas": '.to_dict("records")', "polars": ".to_dicts() or .rows()", "pyarrow": ".to_pylist()"}
+_MISSING = {"missing", "missing_argument"}  # these and the next are pydantic's types of error
+_NOT_A_RECORD = {"model_type", "dataclass_type", "arguments_type"}
 _UNCHECKABLE = (abc.Iterator, abc.Collection, abc.Container, abc.Reversible, abc.AsyncIterable, abc.AsyncIterator)
 
 
@@ -44,13 +47,26 @@ def is_scalar(kind: Any) -> bool:
 
 
 def describe(kind: Any, libraries: bool = True) -> str:
-    """The type as one would write it, then the definitions that it uses. TypeError if it cannot be checked.
+    """The type as one would write it, the definitions that it uses, and last the shape to return, if that helps.
 
-    Without `libraries` the first line is that of release 0.1.0, which its stored runs are known by.
+    TypeError if it cannot be checked. Stored calls are known by the first line, and release 0.1.0's by the one without
+    `libraries`.
     """
     if not all((typing.get_origin(part) or part) in _PLAIN for part in typetext.walk(kind)):
         _validator(kind)
-    return "\n".join([typetext.name(kind, libraries), *filter(None, map(typetext.definition, typetext.walk(kind)))])
+    lines = [typetext.name(kind, libraries), *map(typetext.definition, typetext.walk(kind)), shapes.line(kind)]
+    return "\n".join(filter(None, lines))
+
+
+def accept(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
+    """`coerce`, for what model code returned. It takes near misses too, such as the bare value of a lone field."""
+    if _already_is(kind, value):
+        return value
+    *first, last = nearmisses.readings(kind, value)
+    for reading in first:
+        with suppress(Mismatch):
+            return coerce(kind, reading, checked)
+    return coerce(kind, last, checked)
 
 
 def coerce(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
@@ -104,13 +120,21 @@ def _problems(error: BaseException) -> str:
     for problem in error.errors(include_url=False, include_context=False)[:5]:
         steps = [step for step in problem["loc"][1:] if "[" not in str(step)]  # Without pydantic's union labels.
         place = "value" + "".join(f"[{step!r:.40}]" for step in steps[:8])
-        try:
-            got = "" if problem["type"] == "missing" else f" (got {_Discreet().repr(problem['input']):.80})"
-        except ValueError:  # An int too long to print.
-            got = ""
-        lines.append(f"{place}: {problem['msg']:.160}{got}")
+        lines.append(_problem(place, problem))
     more = error.error_count() - len(lines)
     return "; ".join(lines) + (f"; and {more:,} more" if more else "")
+
+
+def _problem(place: str, problem: Any) -> str:
+    if problem["type"] in _MISSING or problem["input"] is records.UNSET:
+        return f"{place} is missing"
+    try:
+        got = f" (got {_Discreet().repr(problem['input']):.80})"
+    except ValueError:  # An int too long to print.
+        got = ""
+    if problem["type"] in _NOT_A_RECORD:
+        return f"{place} has another shape{got}"
+    return f"{place}: {problem['msg']:.160}{got}"
 
 
 def _validator(kind: Any) -> Any:

@@ -29,33 +29,34 @@ def hints(kind: type) -> dict[str, Any]:
         return dict(getattr(kind, "__annotations__", {}))
 
 
-class _Field(NamedTuple):
+class Field(NamedTuple):
     name: str
     hint: Any
     default: str  # as text; "" if it has none
     metadata: list[Any]
 
 
-def _fields(kind: Any) -> Iterator[_Field]:
+def fields(kind: Any) -> Iterator[Field]:
+    """Of a record or a TypedDict; none for any other type."""
     if not (kinds.is_typed_dict(kind) or kinds.can_stand_in(kind)) or issubclass(kind, enum.Enum):
         return
     if kinds.is_model(kind):
         for key, info in kind.model_fields.items():
-            yield _Field(key, info.annotation, _default(info), [info])
+            yield Field(key, info.annotation, _default(info), [info])
         return
     known = hints(kind)
     if dataclasses.is_dataclass(kind):
         for field in dataclasses.fields(kind):
             info = [] if isinstance(field.default, str) else [field.default]  # It may be a pydantic Field.
-            yield _Field(field.name, known.get(field.name, field.type), _default(field), [*info, field.metadata])
+            yield Field(field.name, known.get(field.name, field.type), _default(field), [*info, field.metadata])
     elif kinds.is_typed_dict(kind):
         for key, hint in known.items():
             is_marked = get_origin(hint) in (typing.Required, typing.NotRequired)
-            yield _Field(key, hint if is_marked or key in kind.__required_keys__ else typing.NotRequired[hint], "", [])
+            yield Field(key, hint if is_marked or key in kind.__required_keys__ else typing.NotRequired[hint], "", [])
     else:
         for key in kind._fields:
             default = _value(kind._field_defaults[key]) if key in kind._field_defaults else ""
-            yield _Field(key, known.get(key, Any), default, [])
+            yield Field(key, known.get(key, Any), default, [])
 
 
 def _default(field: Any) -> str:
@@ -95,7 +96,7 @@ def walk(kind: Any) -> list[Any]:
         args = get_args(part)[:1] if origin is Annotated else get_args(part)
         if origin is Literal:
             args = tuple(type(arg) for arg in args if isinstance(arg, enum.Enum))
-        for child in (origin, *args, target(part), *(field.hint for field in _fields(part))):
+        for child in (origin, *args, target(part), *(field.hint for field in fields(part))):
             if child is not None and child is not ... and id(child) not in seen:
                 seen.add(id(child))
                 found.append(child)
@@ -151,7 +152,7 @@ def definition(kind: Any) -> str:
         lines.append(f'"""{doc}"""')
     if issubclass(kind, enum.Enum):
         lines += [f"{key} = {member.value!r}" for key, member in kind.__members__.items()]
-    lines += map(_line, _fields(kind))
+    lines += map(_line, fields(kind))
     return "\n    ".join([f"class {kind.__name__}{_base(kind)}:", *(lines or ["pass"])])
 
 
@@ -163,7 +164,7 @@ def _base(kind: type) -> str:
     return "(NamedTuple)" if issubclass(kind, tuple) else ""
 
 
-def _line(field: _Field) -> str:
+def _line(field: Field) -> str:
     hint = field.hint
     metadata = field.metadata
     if get_origin(hint) is Annotated:

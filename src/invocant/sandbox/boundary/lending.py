@@ -238,7 +238,7 @@ class Boundary:
             raise Malformed("not a known kind of value")
 
         value = codec.decode(data, resolve, on_path=self._made)
-        return value if declared is None or declared is Any or ours else returns.coerce(declared, value, checked)
+        return value if declared is None or declared is Any or ours else returns.accept(declared, value, checked)
 
     def _rebuild(self, spec: bytes, body: Any, ours: bool, checked: dict[int, Any], is_argument: bool) -> Any:
         kind = self._class(spec, ours)
