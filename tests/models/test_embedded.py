@@ -123,6 +123,14 @@ def test_threads_and_pickled_copies_share_one_greedy_model():
 
 
 @pytest.mark.model
+def test_a_prompt_is_not_read_again_after_another_has_come_between():
+    rules = "Keep to the rules. " * 40
+    first = ask(f"{rules} One.")
+    ask("Something else.")
+    assert ask(f"{rules} Two.").usage.cached_tokens > first.usage.prompt_tokens - 15
+
+
+@pytest.mark.model
 def test_a_stop_ends_a_reply_and_the_model_stays_usable():
     stop = Stop()
     with pytest.raises(Cancelled):

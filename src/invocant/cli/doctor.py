@@ -49,7 +49,7 @@ def _model(name: str | None) -> list[str]:
     model = default_model() if name is None else Model(name)
     model.context_window  # noqa: B018 - this finds a missing key or package
     if model.name == "local":
-        from invocant.models.embedded import DEFAULT
+        from invocant.models.weights import DEFAULT
 
         return [f"{DEFAULT}, embedded", "It is small. For a stronger one, set INVOCANT_MODEL=provider/model."]
     host = urlsplit(providers.address(providers.split(model.name)[0], None)).netloc.rpartition("@")[2]

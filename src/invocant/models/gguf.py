@@ -1,28 +1,61 @@
-"""Write a SmolLM2-style checkpoint as a GGUF file, one tensor at a time and with no torch."""
+"""Write a checkpoint in the style of SmolLM2 or SmolLM3 as a GGUF file, one tensor at a time and with no torch."""
 
 import json
 import math
+import os
+import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 
-Kind = gguf.GGMLQuantizationType
-ROWS = 1024  # quantised at once, which bounds memory
+from invocant.models import quantise
+from invocant.models.quantise import Array, Kind
+
+ROWS = 1024  # quantised at once by each thread, which bounds memory
+
+
+class Family(NamedTuple):
+    """What differs between the architectures that can be converted."""
+
+    architecture: gguf.MODEL_ARCH
+    splitters: list[str]  # the steps of its pre-tokenizer
+    pre_tokenizer: str  # llama.cpp's name for those
+    kind_of: Callable[[str, int], Kind]
+
+
+class Tensor(NamedTuple):
+    """Where a tensor lies in a safetensors file."""
+
+    name: str
+    shape: list[int]
+    dtype: str
+    file: Path
+    start: int
+    size: int
+
+
+FAMILIES = {
+    "llama": Family(gguf.MODEL_ARCH.LLAMA, ["Digits", "ByteLevel"], "smollm", quantise.q8_0),
+    "smollm3": Family(gguf.MODEL_ARCH.SMOLLM3, ["Split", "ByteLevel"], "smaug-bpe", quantise.q4_k_m),
+}
 
 
 def check(folder: Path) -> None:
     """Refuse a checkpoint that `convert` would turn into a model that loads but talks nonsense."""
     config = _read(folder, "config")
-    if config.get("model_type") != "llama":
-        raise ValueError(f"its architecture is {config.get('model_type')}, not llama")
+    if not (family := FAMILIES.get(config.get("model_type"))):
+        raise ValueError(f"its architecture is {config.get('model_type')}, not {' or '.join(FAMILIES)}")
+    if any(bool(rotates) != (layer % 4 != 3) for layer, rotates in enumerate(config.get("no_rope_layers") or [])):
+        raise ValueError("llama.cpp leaves out rotary embeddings in every fourth layer, and it does not")
     if config.get("rope_scaling") or _rope(config).get("rope_type", "default") != "default":
         raise ValueError("it scales its rotary embeddings")
     splitters = (_read(folder, "tokenizer").get("pre_tokenizer") or {}).get("pretokenizers", [])
-    if [splitter["type"] for splitter in splitters] != ["Digits", "ByteLevel"]:
-        raise ValueError("its tokenizer is not of the SmolLM2 kind")
+    if [splitter["type"] for splitter in splitters] != family.splitters:
+        raise ValueError("its tokenizer is not of SmolLM's kind")
     if not _template(folder):
         raise ValueError("it has no chat template")
 
@@ -34,22 +67,26 @@ def convert(folder: Path, out: Path, progress: Callable[[int, int], object]) -> 
     tensors = list(_tensors(folder))
     if not tensors:
         raise ValueError("it holds no safetensors")
-    writer = gguf.GGUFWriter(out, "llama")
+    family = FAMILIES[config["model_type"]]
+    layers = config["num_hidden_layers"]
+    writer = gguf.GGUFWriter(out, gguf.MODEL_ARCH_NAMES[family.architecture])
     _describe(writer, config)
     _add_tokenizer(writer, folder, config)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, _, entry in tensors:
-        if not (known := names.get_name(name, try_suffixes=(".weight",))):
-            raise ValueError(f"it holds an unknown tensor, {name}")
-        kind = _kind(entry)
-        size = math.prod(gguf.quant_shape_to_byte_shape(entry["shape"], kind))
-        writer.add_tensor_info(known, entry["shape"], np.dtype(np.float32), size, raw_dtype=kind)
+    names = gguf.get_tensor_name_map(family.architecture, layers)
+    kinds: dict[str, Kind] = {}
+    for tensor in tensors:
+        if not (known := names.get_name(tensor.name, try_suffixes=(".weight",))):
+            raise ValueError(f"it holds an unknown tensor, {tensor.name}")
+        kind = Kind.F32 if len(tensor.shape) == 1 else family.kind_of(known, layers)
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
+        writer.add_tensor_info(known, tensor.shape, np.dtype(np.float32), size, raw_dtype=kind)
+        kinds[tensor.name] = kind
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for done, (name, file, entry) in enumerate(tensors, 1):
-            writer.write_tensor_data(_quantise(name, file, entry, config))
+        for done, tensor in enumerate(tensors, 1):
+            writer.write_tensor_data(_quantised(tensor, kinds[tensor.name], config))
             progress(done, len(tensors))
     finally:
         writer.close()
@@ -83,20 +120,26 @@ def _describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = _read(folder, "tokenizer")
     added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    # A control token is dropped from a reply, which must not happen to one such as <code>.
+    types = {
+        token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     ids = tokenizer["model"]["vocab"] | added
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(FAMILIES[config["model_type"]].pre_tokenizer)
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if t in added else gguf.TokenType.NORMAL for t in tokens])
+    writer.add_token_types([types.get(token, gguf.TokenType.NORMAL) for token in tokens])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(_template(folder))
+    # These tags mark replies for training, and only transformers knows them.
+    writer.add_chat_template(re.sub(r"{%-? *(end)?generation *-?%}", "", _template(folder)))
 
 
-def _tensors(folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
+def _tensors(folder: Path) -> Iterator[Tensor]:
     """Read the headers: the safetensors library cannot hand bfloat16 to numpy one tensor at a time."""
     for file in sorted(folder.glob("model*.safetensors")):
         with file.open("rb") as stream:
@@ -109,19 +152,19 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
             start, end = (8 + size + offset for offset in entry["data_offsets"])
             if end > file.stat().st_size:
                 raise ValueError(f"{file.name} is cut short")
-            yield name, file, entry | {"start": start, "size": end - start}
+            yield Tensor(name, entry["shape"], entry["dtype"], file, start, end - start)
 
 
-def _kind(entry: dict[str, Any]) -> Kind:
-    return Kind.F32 if len(entry["shape"]) == 1 else Kind.Q8_0
-
-
-def _quantise(name: str, file: Path, entry: dict[str, Any], config: dict[str, Any]) -> np.ndarray[Any, Any]:
-    rows = np.fromfile(file, np.uint8, entry["size"], offset=entry["start"])
-    rows = rows.reshape(math.prod(entry["shape"][:-1]), -1)
-    if "q_proj" in name or "k_proj" in name:
+def _quantised(tensor: Tensor, kind: Kind, config: dict[str, Any]) -> Array:
+    rows = np.fromfile(tensor.file, np.uint8, tensor.size, offset=tensor.start)
+    rows = rows.reshape(math.prod(tensor.shape[:-1]), -1)
+    if "q_proj" in tensor.name or "k_proj" in tensor.name:
         # llama.cpp interleaves the two halves of each rotary head.
-        heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
+        heads = config["num_attention_heads" if "q_proj" in tensor.name else "num_key_value_heads"]
         rows = rows.reshape(heads, 2, -1, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
-    parts = (gguf.dequantize(rows[at : at + ROWS], getattr(Kind, entry["dtype"])) for at in range(0, len(rows), ROWS))
-    return np.concatenate([gguf.quantize(part, _kind(entry)) for part in parts])
+
+    def part(start: int) -> Array:
+        return quantise.pack(gguf.dequantize(rows[start : start + ROWS], getattr(Kind, tensor.dtype)), kind)
+
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return np.concatenate(list(pool.map(part, range(0, len(rows), ROWS))))

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 
 def _exit_when_input_ends() -> None:
@@ -19,14 +20,16 @@ def _exit_when_input_ends() -> None:
 def main() -> None:
     import xllamacpp
 
-    file, window, key = json.loads(sys.stdin.readline())
+    file, window, template, key = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_when_input_ends).start()
     params = xllamacpp.CommonParams()
     params.model.path = file
     params.n_ctx = window
     params.n_parallel = 1
     params.n_batch = 256  # a dropped request is noticed between batches
-    params.cache_ram_mib = 0  # or old prompts pile up to 8 GB
+    params.cache_ram_mib = 256  # keeps a caller's prompt while its sub-calls run; the default is 8 GB
+    if template:
+        params.chat_template = Path(template).read_text("utf-8")
     params.hostnames = ["127.0.0.1"]
     params.api_keys = [key]
     params.ui = False
