@@ -1,79 +1,46 @@
-"""One job of `tasks.py` on one framework, in that framework's own interpreter. `beside_peers.py` starts this.
+"""One question on one peer, in that peer's own interpreter. `peers.py` starts this.
 
-python peer_job.py FRAMEWORK MODEL PORT JOB, which exits with 0 if the answer is right
-
+It reads the job as JSON from standard input, and prints the answer as a last line of JSON.
 It is confined to this folder, so it imports nothing from the others.
 """
 
-import ast
-import inspect
+import json
 import os
 import sys
-from contextlib import suppress
-
-import tasks
+from types import SimpleNamespace
 
 
-def outline(name, value):
-    """For the frameworks that do not describe a variable without printing all of it."""
-    if inspect.isroutine(value):
-        return f"{name}{inspect.signature(value)}: {inspect.getdoc(value)}"
-    if isinstance(value, str | list | dict):
-        return f"{name}: a {type(value).__name__} of length {len(value)}, which starts {value!r:.100}"
-    return "\n".join(outline(f"{name}.{method}", getattr(value, method)) for method in dir(value) if method[0] != "_")
-
-
-def with_outlines(job):
-    lines = [outline(name, value) for name, value in job.inputs.items()]
-    return "\n".join([job.text, *["These are defined already:"] * bool(lines), *lines])
-
-
-def invocant(name, url, job):
-    """The whole process is confined already, and a sandbox cannot start inside another."""
-    from invocant import Model, NoSandbox, invoke
-
-    return invoke(Model(f"openai/{name}", base_url=url), NoSandbox(), task=job.text, **job.inputs)
-
-
-def jaz(name, url, job):
+def jaz(job):
     import jaz
+    from jaz.hooks import IterationLimit, ReturnType
     from jaz.llm import LiteLLM
-    from jaz.protocol import CodeOnlyProtocol
     from jaz.repl import PythonREPL
 
-    jaz.configure(llm=LiteLLM(model=f"openai/{name}", api_base=url), repl=PythonREPL(allowed_imports=["*"]))
-    # Its default previews would overflow the window.
-    jaz.configure(protocol=CodeOnlyProtocol(max_invoke_input_length=300, max_repl_output_length=2000))
-    return jaz.invoke(task=job.text, **job.inputs)
+    repl = PythonREPL(allowed_imports=["*"], allowed_read_paths=[job.file], exec_timeout=120)
+    jaz.configure(llm=LiteLLM(model=f"openai/{job.model}", api_base=job.url), repl=repl)
+    return jaz.invoke(ReturnType(dict), IterationLimit(max_iterations=job.turns), task=job.task, path=job.file)
 
 
-def smolagents(name, url, job):
+def smolagents(job):
     from smolagents import CodeAgent, LogLevel, OpenAIModel
 
-    model = OpenAIModel(name, api_base=url)
-    agent = CodeAgent([], model, additional_authorized_imports=["*"], verbosity_level=LogLevel.OFF)
-    agent.state.update(job.inputs)  # `additional_args` would print each input whole, and overflow the window
-    return agent.run(with_outlines(job))
+    agent = CodeAgent(
+        [],
+        OpenAIModel(job.model, api_base=job.url),
+        additional_authorized_imports=["*"],
+        executor_kwargs={"additional_functions": {"open": open}, "timeout_seconds": 120},
+        max_steps=job.turns,
+        verbosity_level=LogLevel.OFF,
+    )
+    return agent.run(job.task, additional_args={"path": job.file})
 
 
-def rlms(name, url, job):
-    from rlm import RLM
-
-    backend = {"model_name": name, "base_url": url, "api_key": "dummy"}
-    text = with_outlines(job)
-    return RLM(backend_kwargs=backend, custom_tools=job.inputs).completion(text, root_prompt=text).response
-
-
-def main(framework, model_name, port, index):
-    job = tasks.make()[int(index)]
-    answer = globals()[framework](model_name, f"http://127.0.0.1:{port}/v1", job)
-    if isinstance(answer, str):  # some answer in text only
-        answer = str(answer).strip()
-        with suppress(ValueError, SyntaxError):
-            answer = ast.literal_eval(answer)
-    print(f"{answer!r:.70}", flush=True)
-    return not job.accepts(answer)
+def plain(value):
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 if __name__ == "__main__":
-    os._exit(main(*sys.argv[1:]))  # a peer may have left threads running
+    job = SimpleNamespace(**json.load(sys.stdin))
+    answer = {"jaz": jaz, "smolagents": smolagents}[job.peer](job)
+    print(f"\n{json.dumps(answer, default=plain)}", flush=True)
+    os._exit(0)  # a peer may have left threads running
