@@ -70,13 +70,13 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        from importlib import import_module
+        from invocant.loading import load
 
         if name in ("errors", "recipes", "testing"):
-            return import_module(f"invocant.{name}")
+            return load(name)
         for home, names in _HOMES.items():
             if name in names.split():
-                return globals().setdefault(name, getattr(import_module(f"invocant.{home}"), name))
+                return globals().setdefault(name, getattr(load(home), name))
         raise AttributeError(f"module 'invocant' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from invocant.cli.flags import JsonFlag, StoreFlag
 from invocant.cli.output import emit, show_value
 from invocant.errors import StoreError, UsageError
 from invocant.hooks.progress import printable, summary, write
-from invocant.journal.entry import Info
+from invocant.journal.info import Info
 from invocant.journal.reading import KINDS, Reading, error, listed, spent, status, title
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from invocant.values.history import History, HistoryEntry
 from invocant.values.returns import is_type
 
 if TYPE_CHECKING:
-    from invocant.journal.entry import Info
+    from invocant.journal.info import Info
     from invocant.journal.store import Store
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from invocant.blocks import LeftBehind, entered
 from invocant.core.arguments import Arguments
@@ -16,11 +16,13 @@ from invocant.errors import CallFailed, UsageError
 from invocant.journal.callid import UNSTORED, CallId
 from invocant.journal.journal import Journal
 from invocant.options import Option
-from invocant.replay.identity.roster import Arrival
 from invocant.stop import Stop
 from invocant.values import fanout
 from invocant.values.inputs import split
 from invocant.values.preview import is_instruction
+
+if TYPE_CHECKING:
+    from invocant.replay.identity.roster import Arrival
 
 T = TypeVar("T")
 
@@ -125,7 +127,9 @@ def _places(batch: list[Arguments]) -> Iterator[list[Place]]:
         yield [Place(Journal(), UNSTORED) for _ in batch]
 
 
-def _arrival(arguments: Arguments, name: CallName | None) -> Arrival:
+def _arrival(arguments: Arguments, name: CallName | None) -> "Arrival":
+    from invocant.replay.identity.roster import Arrival
+
     named = name.of(arguments.inputs) if name else None
     return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
 

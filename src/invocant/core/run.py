@@ -1,10 +1,13 @@
 """`Run`: calls that go on where they stopped."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
 
 from invocant.blocks import entered
 from invocant.core.settings import Settings
@@ -15,15 +18,15 @@ from invocant.journal.events import Command
 from invocant.journal.journal import Journal
 from invocant.journal.location import Location
 from invocant.options import Option
-from invocant.replay.identity.roster import Arrival, Begun, Roster
 
 if TYPE_CHECKING:
     from invocant.journal.store import Writer
+    from invocant.replay.identity.roster import Arrival, Begun
 
 PATIENCE = 2  # seconds that an unknown call waits for the recorded ones that may be starting beside it
 
 
-def finish(writer: "Writer", error: BaseException | None) -> None:
+def finish(writer: Writer, error: BaseException | None) -> None:
     """Note how it ended, for listings, and give up the lease. The first error is the one to report."""
     try:
         with writer:
@@ -57,8 +60,7 @@ class CallName(Option):
         return str(name)
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """Where a call is recorded."""
 
     journal: Journal
@@ -192,6 +194,7 @@ class Run(Option):
 
     def _acquire(self, is_new_pass: bool) -> None:
         from invocant.journal.store import Store
+        from invocant.replay.identity.roster import Roster
 
         with self._lock:
             if not self._users:

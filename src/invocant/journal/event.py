@@ -1,6 +1,5 @@
 """A typed journal entry, and its stored form: a kind and a dict."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -35,8 +34,7 @@ class Event(msgspec.Struct, frozen=True):
 E = TypeVar("E", bound=Event, covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Logged(Generic[E]):
+class Logged(msgspec.Struct, Generic[E], frozen=True):
     """An event in its place in a journal."""
 
     seq: int

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from invocant.errors import UsageError
 from invocant.journal import events
 from invocant.journal.callid import CallId
-from invocant.journal.entry import Info
 from invocant.journal.event import Counts, Logged
 from invocant.journal.events import RunEvent, StoredMessage
+from invocant.journal.info import Info
 from invocant.journal.record import Record
 from invocant.journal.transcript import Transcript
 from invocant.models.base import Usage

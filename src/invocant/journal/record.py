@@ -1,9 +1,8 @@
 """The record of one call: its journal entries, folded into where the call stands."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
+from msgspec import Struct, field
 
 from invocant.journal import events
 from invocant.journal.callid import NO_CALL, SESSION, CallId
@@ -16,8 +15,7 @@ from invocant.values.protocol import EffectResult, TurnTexts
 MAX_ANSWERED = 100
 
 
-@dataclass(slots=True)
-class Effect:
+class Effect(Struct):
     """A tool call or sub-call that a cell made."""
 
     name: str
@@ -26,16 +24,14 @@ class Effect:
     unknown: bool = False  # its result is that the outcome is unknown
 
 
-@dataclass(slots=True)
-class OpenStep:
+class OpenStep(Struct):
     """A namespace got its inputs."""
 
     seq: int
     opened: Opened
 
 
-@dataclass(slots=True)
-class CellStep:
+class CellStep(Struct):
     """A cell, and all that is known of it."""
 
     number: int
@@ -49,14 +45,14 @@ class CellStep:
     effects: dict[CallId, Effect] = field(default_factory=dict)
 
 
-class Checkpoint(msgspec.Struct):
+class Checkpoint(Struct):
     steps: int  # that it stands for
     state: bytes
     lost: str  # the names of what it could not hold
     told: bool = False  # the model knows of those
 
 
-class Snapshot(msgspec.Struct):
+class Snapshot(Struct):
     """All that a session's next message needs from the entries so far. Each field is `Record`'s of that name."""
 
     count: int
@@ -79,8 +75,7 @@ class Snapshot(msgspec.Struct):
 _COPIED = [name for name in Snapshot.__struct_fields__ if name != "messages"]
 
 
-@dataclass
-class Record:
+class Record(Struct):
     # The steps: each `open` or `cell`, numbered from 0. Those before a checkpoint may have been dropped.
     steps: dict[int, OpenStep | CellStep] = field(default_factory=dict)
     count: int = 0

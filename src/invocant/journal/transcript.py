@@ -1,6 +1,5 @@
 """The messages in a call's context window, after the fixed start."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -9,9 +8,8 @@ from invocant.journal.events import StoredMessage
 from invocant.models.content import Content, Message, Part, parts_of
 
 
-@dataclass
-class Transcript:
-    messages: list[Message] = field(default_factory=list)
+class Transcript(msgspec.Struct):
+    messages: list[Message] = msgspec.field(default_factory=list)
     size: int = 0  # in bytes
 
     def say(self, role: str, content: str, carry: Any = None) -> None:

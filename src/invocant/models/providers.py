@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from invocant.errors import UsageError
+from invocant.loading import load
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 OPENAI = "https://api.openai.com/v1"
@@ -61,7 +61,7 @@ def connect(
     key_name = f"{prefix}_API_KEY"
     if provider == "openai" and url != home:
         wire = "Chat"
-    build: Callable[..., Any] = getattr(import_module(f"invocant.models.{wire.lower()}"), wire)
+    build: Callable[..., Any] = getattr(load(f"models.{wire.lower()}"), wire)
     if provider == "local":
         return build(model or None, window)
     if provider == "anthropic":

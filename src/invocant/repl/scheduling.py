@@ -7,9 +7,10 @@ to await. Calls that are scheduled together run together, and finish in the orde
 import functools
 import weakref
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any
+
+from msgspec import Struct
 
 from invocant.repl import proxies, references
 from invocant.values import codec, fanout, operators
@@ -17,8 +18,7 @@ from invocant.values import codec, fanout, operators
 MAX_TOGETHER = 100
 
 
-@dataclass(eq=False)
-class _Call:
+class _Call(Struct, eq=False):
     tool: proxies.Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]

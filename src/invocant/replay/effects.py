@@ -5,8 +5,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from invocant.journal.callid import CallId
 from invocant.journal.journal import Journal
@@ -14,8 +15,7 @@ from invocant.journal.record import CellStep, Effect
 from invocant.replay.notices import notice
 
 
-@dataclass(slots=True)
-class Claim:
+class Claim(Struct):
     """A request from a cell, in its place in the record."""
 
     step: int

@@ -4,9 +4,10 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from invocant.sandbox import process
 from invocant.sandbox.policy import NoSandbox, Sandbox, SandboxOption
@@ -78,8 +79,7 @@ def backend_of(option: SandboxOption) -> Backend:
     return Confined(option)
 
 
-@dataclass(frozen=True)
-class Confined:
+class Confined(Struct, frozen=True):
     """A process that the kernel confines."""
 
     policy: Sandbox
@@ -143,8 +143,7 @@ class _ConfinedRepl:
         return self._reach.is_open() if self._reach else self._process.spec.watched
 
 
-@dataclass(frozen=True)
-class InThread:
+class InThread(Struct, frozen=True):
     """A thread of the host, with no protection."""
 
     timeout: float

@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
+
+from msgspec import Struct, field
 
 from invocant.sandbox.backend import Backend, OnReach
 from invocant.stop import Stop
@@ -43,8 +44,7 @@ class Waits:
             self.count -= 1
 
 
-@dataclass(eq=False, slots=True)
-class Clock:
+class Clock(Struct, eq=False):
     """Times one question to the REPL. It stands still while the code waits on the host."""
 
     call: str

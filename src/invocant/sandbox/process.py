@@ -28,7 +28,8 @@ KEEPER_SECONDS = 10
 SPARES = 3  # at most; one more is kept each time that a call has to wait for one
 # The zygote imports this very copy of the package, and the same dependencies as the host.
 BOOT = """
-import site, sys
+import gc, site, sys
+gc.disable()  # imports make no garbage worth the search
 home, fd, temp, tables, *path = sys.argv[1:]
 for folder in path:
     if folder not in sys.path:

@@ -48,11 +48,20 @@ def _default_paths(network: bool, projects: tuple[str, ...], _cache_key: object)
     prefixes = {sys.base_prefix, sys.base_exec_prefix} | (_real([sys.prefix]) - private)
     system += [f"{prefix}/{name}" for prefix in prefixes for name in UNDER_PREFIX]
     paths = python.union(*(_around(root, private) for root in _real(system)))
-    return tuple(sorted(str(path) for path in paths if paths.isdisjoint(path.parents)))
+    return _outermost(paths)
+
+
+def _outermost(paths: Iterable[Path]) -> tuple[str, ...]:
+    """Those that are not inside another. In this order, what a folder holds comes right after it."""
+    kept: list[str] = []
+    for path in sorted(os.path.join(path, "") for path in paths):
+        if not (kept and path.startswith(kept[-1])):
+            kept.append(path)
+    return tuple(map(os.path.normpath, kept))
 
 
 def _real(paths: Iterable[str]) -> set[Path]:
-    return {Path(path).resolve() for path in paths if os.path.exists(path)}
+    return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
 
 
 def _around(root: Path, private: set[Path]) -> Iterator[Path]:

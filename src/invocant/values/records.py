@@ -1,9 +1,10 @@
 """What crosses of a record, an enum or a history."""
 
-import dataclasses
 import enum
 from collections.abc import Container
 from typing import Any
+
+from msgspec import Struct
 
 from invocant.values import kinds
 from invocant.values.history import History, HistoryEntry
@@ -22,8 +23,7 @@ UNGIVEN = "__ungiven__"  # where a model's stand-in keeps the names of the field
 PRIVATE = "__private__"  # where a stand-in keeps its `Receipt`
 
 
-@dataclasses.dataclass(frozen=True)
-class Receipt:
+class Receipt(Struct, frozen=True):
     """For what a record holds besides its fields, which the host keeps."""
 
     token: str

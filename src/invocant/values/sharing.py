@@ -2,9 +2,10 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
+
+from msgspec import Struct
 
 from invocant.values import kinds, records
 from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS
@@ -17,8 +18,7 @@ Path = tuple[int | str, ...]  # a number is a position, in a dict too; text is t
 IsCopied = Callable[[type], object]  # whether a class is a record that crosses as its fields
 
 
-@dataclass
-class Shared:
+class Shared(Struct):
     value: Any
     links: list[tuple[Path, Path]]  # a repeat, and where the part is first
 

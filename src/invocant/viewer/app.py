@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from invocant.errors import InvocantError, UsageError
 from invocant.hooks import pending
-from invocant.journal.entry import Info
+from invocant.journal.info import Info
 from invocant.journal.reading import KINDS, Reading, listed
 from invocant.journal.store import Store
 from invocant.serve.guard import Guard

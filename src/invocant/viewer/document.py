@@ -9,7 +9,7 @@ from string import Template
 from typing import Any
 
 from invocant.errors import UsageError
-from invocant.journal.entry import Info
+from invocant.journal.info import Info
 from invocant.journal.reading import Reading, error, spent, status, title
 from invocant.journal.store import Store
 from invocant.viewer import atif

@@ -14,7 +14,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from invocant.errors import StoreError, UsageError
-from invocant.journal.entry import Entry, Info, Verdict
+from invocant.journal.entry import Entry
+from invocant.journal.info import Info, Verdict
 from invocant.journal.store import payload
 from invocant.journal.store.chain import Chain, Row
 from invocant.journal.store.database import Database, connect

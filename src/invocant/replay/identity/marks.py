@@ -10,7 +10,6 @@ import hashlib
 import io
 import re
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -268,6 +267,8 @@ def _attributes(item: Any) -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _is_library(module: str) -> bool:
+    import sysconfig
+
     package = module.partition(".")[0]
     if package == "invocant" or package in sys.stdlib_module_names:
         return True

@@ -3,8 +3,9 @@
 import operator
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invocant.sandbox.boundary import private
 from invocant.sandbox.boundary.lending import Boundary
@@ -17,8 +18,7 @@ from invocant.values.specs import Change
 _MISSING = object()
 
 
-@dataclass(slots=True)
-class _Part:
+class _Part(Struct):
     value: Any
     path: Path
     shape: str

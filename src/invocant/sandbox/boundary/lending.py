@@ -1,6 +1,5 @@
 """Which values are copied across the boundary, and which stay in the host behind a reference."""
 
-import dataclasses
 import functools
 import hashlib
 import inspect
@@ -12,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from invocant.options import Option
 from invocant.sandbox.boundary import classes, losses, private, text, traits
 from invocant.sandbox.boundary.private import Private
@@ -22,8 +23,7 @@ from invocant.values.interfaces import methods
 from invocant.values.kinds import Kind
 
 
-@dataclasses.dataclass(slots=True)
-class Lent:
+class Lent(Struct):
     """A host object that model code holds a reference to."""
 
     id: str

@@ -4,8 +4,7 @@ import operator
 from collections import deque
 from datetime import date, datetime, time
 from decimal import Decimal
-from fractions import Fraction
-from numbers import Integral
+from numbers import Integral, Rational
 from typing import Any
 
 from invocant.values import kinds, records
@@ -22,7 +21,7 @@ def refuse(given: Any, made: Any) -> None:
     """Raise `Mismatch` if `made` says less than, or something other than, the `given` that it was coerced from."""
     if given is made:
         return
-    if type(made) is float and isinstance(given, Integral | Decimal | Fraction):
+    if type(made) is float and isinstance(given, Rational | Decimal):
         _refuse_rounding(given, made)
     elif isinstance(made, date | time) and _is_number(given):
         raise Mismatch(f"{given!r} is ambiguous as a {type(made).__name__}: give one, or ISO text")
@@ -48,6 +47,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _refuse_rounding(given: Any, made: float) -> None:
+    from fractions import Fraction
+
     rounded = made == float(given) and made != (int(given) if isinstance(given, Integral) else given)
     if rounded and Fraction(repr(made)) != given:
         raise Mismatch(f"{given!r:.60} would be rounded as a float: give a float")

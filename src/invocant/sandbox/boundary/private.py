@@ -1,14 +1,14 @@
 """What a copied record holds besides its fields. That stays in the host, and is put back when the copy returns."""
 
 import enum
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from invocant.values import kinds
 
 
-@dataclass(eq=False)
-class Private:
+class Private(Struct, eq=False):
     owner: type
     attributes: dict[str, Any]
 

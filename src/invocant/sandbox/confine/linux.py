@@ -62,10 +62,19 @@ def prepare() -> None:
         raise SystemExit(f"it needs a 64-bit Python on x86_64 or aarch64, not {seccomp.MACHINE}")
     call("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # daemons stay the zygote's descendants
     call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    for network, subprocess, writes in product((False, True), repeat=3):
-        seccomp.program(network, subprocess, landlock_abi() >= 6, network or subprocess or writes, writes)
+    _compile_filter(network=False, subprocess=False, writes=False)
     libc.capset  # noqa: B018 - looking a function up is slow, and its result is kept
     limit_files()
+
+
+def prepare_for_many() -> None:
+    """What only a host that starts many sandboxes earns back."""
+    for network, subprocess, writes in product((False, True), repeat=3):
+        _compile_filter(network, subprocess, writes)
+
+
+def _compile_filter(network: bool, subprocess: bool, writes: bool) -> None:
+    seccomp.program(network, subprocess, landlock_abi() >= 6, network or subprocess or writes, writes)
 
 
 def close_all_but(keep: list[int]) -> bool:

@@ -21,7 +21,7 @@ from .. import entry
 from . import child, scratch, spec
 
 if sys.platform == "linux":
-    from . import acts, broker, census
+    from . import acts, broker, census, linux
 
 PATROL_SECONDS = 0.1
 PRELOAD_AFTER = 8  # forks; a short script would not earn the time back
@@ -143,6 +143,8 @@ class Zygote:
             self.started += 1
             if self.started == PRELOAD_AFTER:
                 preload(entry.CHECKPOINTS)  # most of the work of a session's message
+                if sys.platform == "linux":
+                    linux.prepare_for_many()
 
     def adopt(self) -> None:
         """Take over the seccomp listener of a process that has just confined itself."""
@@ -250,5 +252,6 @@ def main(fd: int, temp: str, tables: bool) -> None:
         preload("pandas")
     zygote = Zygote(socket.socket(fileno=fd), temp)
     gc.freeze()  # or a fork's first collection would copy every page
+    gc.enable()
     zygote.serve()
     os._exit(0)
