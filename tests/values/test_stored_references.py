@@ -1,6 +1,5 @@
 """References that release 0.1.0 stored, which say nothing of their object's class."""
 
-import functools
 import re
 
 import pytest
@@ -12,7 +11,8 @@ from invocant.sandbox.boundary.lending import Boundary
 
 @pytest.fixture(autouse=True)
 def _as_stored(monkeypatch):
-    monkeypatch.setattr(Boundary, "encode", functools.partialmethod(Boundary.encode, version=1))
+    encode = Boundary.encode
+    monkeypatch.setattr(Boundary, "encode", lambda *args, **kwargs: encode(*args, **kwargs | {"version": 1}))
 
 
 def test_the_bytes_and_ids_are_those_that_were_stored():
