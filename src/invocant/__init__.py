@@ -5,6 +5,7 @@ if TYPE_CHECKING:
     from invocant.core.agent import Agent, Session
     from invocant.core.api import ainvoke, invoke, invoke_many
     from invocant.core.message import MessageId
+    from invocant.core.prompt import Prompt
     from invocant.core.run import CallName, Run
     from invocant.core.settings import Children, scope
     from invocant.errors import Reject
@@ -34,6 +35,7 @@ __all__ = [
     "NoSandbox",
     "Price",
     "Progress",
+    "Prompt",
     "Reject",
     "Run",
     "Sandbox",
@@ -51,6 +53,7 @@ _HOMES = {
     "core.agent": "Agent Session",
     "core.message": "MessageId",
     "core.api": "ainvoke invoke invoke_many",
+    "core.prompt": "Prompt",
     "core.run": "CallName Run",
     "core.settings": "Children scope",
     "errors": "Reject",

@@ -16,3 +16,9 @@ class Option:
 
     def __exit__(self, *exc_info: object) -> None:
         blocks.leave(self)
+
+
+class Conversation(Option):
+    """The call answers a message in a conversation, as a session's calls do. Its sub-calls do not."""
+
+    guards = False

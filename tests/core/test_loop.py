@@ -7,7 +7,6 @@ import pytest
 from support.script import feedback_on, play, result_of
 
 from invocant import Budget, Limits, Model, NoSandbox, Sandbox, errors, invoke, scope
-from invocant.core import prompt
 from invocant.testing import Reply, Scripted
 
 FENCE = "`" * 3
@@ -50,13 +49,6 @@ def test_variables_last_and_a_last_expression_is_echoed(where):
 def test_a_common_import_may_be_left_out_but_never_replaces_a_variable(where):
     assert result_of("def f():\n    return math.isqrt(Counter('aaaa')['a'])\nreturn f()", where) == 2
     assert play(["csv = 'a,b'", "return csv.split(',')"], where)[0] == ["a", "b"]
-
-
-def test_the_task_is_repeated_after_the_first_cells_only():
-    model = Scripted(["1", "2", "3", "4", "return 5"])
-    invoke(Model(model), task="Count.")
-    ends = [request.messages[-1]["content"].endswith("Task: Count.") for request in model.requests]
-    assert ends == [True, True, True, False, False]
 
 
 def test_a_traceback_has_only_the_models_lines(where):
@@ -162,15 +154,6 @@ def test_a_large_input_barely_grows_the_prompt(make):
     result, seen = play(["return type(data).__name__"], task="Go", data=make())
     assert result in ("str", "module")
     assert len(seen[0]) - len(play(["return 1"], task="Go")[1][0]) < 1000
-
-
-def test_the_fixed_prompt_is_short_and_the_same_for_every_call():
-    first, second = Scripted(["return 1"]), Scripted(["1", "return 1"])
-    invoke(first, task="a"), invoke(second, task="b" * 5000, x=1)
-    assert first.requests[0].messages[:-1] == second.requests[0].messages[:-1] == prompt.opening()
-    assert sum(len(message["content"]) for message in prompt.opening()) <= 2600
-    assert "b" * 5000 in second.requests[0].messages[-1]["content"]
-    assert second.requests[1].messages[:-2] == second.requests[0].messages
 
 
 def test_every_element_of_a_typed_result_is_checked_every_time():

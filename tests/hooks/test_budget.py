@@ -198,7 +198,7 @@ def test_an_output_limit_is_sent_only_under_a_token_or_dollar_cap():
 @pytest.mark.parametrize(
     ("budget", "settings", "says"),
     [
-        ({"tokens": 500}, {}, r"next request could take \d,\d\d\d"),
+        ({"tokens": 200}, {}, r"next request could take \d\d\d"),
         ({"usd": 0.0001}, {"price": PRICE}, r"next request could cost \$0\.00"),
         ({"tokens": 8_000}, {"thinking": {"budget_tokens": 8_000}}, "tokens"),
         ({"calls": 0}, {}, "model calls"),

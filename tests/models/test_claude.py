@@ -9,7 +9,7 @@ from openai.types.responses.response_create_params import ResponseCreateParams
 from pydantic import TypeAdapter
 from support.model_server import Answer, ModelServer, text_of
 
-from invocant import Agent, Budget, Hook, invoke
+from invocant import Agent, Budget, Hook, Prompt, invoke
 from invocant.errors import ModelError
 from invocant.testing import Scripted
 
@@ -159,7 +159,7 @@ def marked(messages, mark):
 
 
 def opening_length():
-    invoke(model := Scripted(["return 1"]), task="One")
+    invoke(model := Scripted(["return 1"]), Prompt("small"), task="One")
     return len(model.requests[0].messages) - 1
 
 
@@ -167,7 +167,7 @@ def opening_length():
 def test_claudes_breakpoints_follow_the_examples_and_the_last_turn(route):
     with ModelServer(Claude(*turns(2))) as server:
         url = server.url.removesuffix("/v1") if route.startswith("litellm") else server.url
-        assert invoke(server.model(route, base_url=url), task="Five") == 5
+        assert invoke(server.model(route, base_url=url), Prompt("small"), task="Five") == 5
     shared = opening_length()
     for request in server.requests:
         messages = conversation(request.body)
@@ -200,7 +200,7 @@ def test_a_gateway_that_refuses_breakpoints_is_asked_without_them_from_then_on()
 def test_newer_gpt_models_get_a_breakpoint_after_a_long_shared_start(provider, field, shape, name, wanted):
     long = Edit(lambda request: request.messages[0].update(content="A house rule. " * 500))
     with ModelServer(Answer(status=401)) as server, pytest.raises(ModelError):
-        invoke(server.model(f"{provider}/{name}"), long, task="Five")
+        invoke(server.model(f"{provider}/{name}"), Prompt("small"), long, task="Five")
     body = server.requests[0].body
     places = marked(body[field], "prompt_cache_breakpoint")
     assert places == [opening_length() - 2] * wanted

@@ -69,7 +69,8 @@ def test_claude_on_bedrock_is_given_a_limit():
         assert invoke(server.model("litellm/bedrock/converse/us.anthropic.claude-sonnet-5", **keys), task="Five") == 5
     body = server.requests[0].body
     assert body["inferenceConfig"]["maxTokens"] == 16_384
-    assert sum("cachePoint" in block for turn in body["messages"] for block in turn["content"]) == 2
+    assert "cachePoint" in body["system"][-1]
+    assert "cachePoint" in body["messages"][-1]["content"][-1]
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_a_keys_budget_is_its_own_and_holds_on_other_replicas(serve, store_url):
     assert other.client(BOB).responses.create(input="return 1").output_text == "1"
 
 
-@pytest.mark.parametrize(("cap", "amount"), [("calls", 5), ("tokens", 9_000), ("usd", 0.009)])
+@pytest.mark.parametrize(("cap", "amount"), [("calls", 5), ("tokens", 3_000), ("usd", 0.003)])
 def test_replicas_together_never_overshoot_a_keys_cap(serve, store_url, cap, amount):
     app = {"keys": [Key("ann", ANN, **{cap: amount})], "store": store_url}
     servers = [serve(Scripted(lambda request: "return 1", price=Price(1, 1)), app=app) for _ in range(3)]

@@ -38,6 +38,7 @@ def store_words(location: str | None) -> list[str]:
 class Flags:
     model: Annotated[str | None, flag("provider/model. Default: INVOCANT_MODEL, else local.", "M", "--model", "-m")]
     base_url: Annotated[str | None, flag("The address of the model's server.", "URL")]
+    prompt: Annotated[str | None, flag("The wording: standard, small, or a file that replaces it.", "NAME_OR_FILE")]
     mcp: Annotated[list[str] | None, flag("An MCP server, as an input.", "NAME=COMMAND_OR_URL")]
     approve: Annotated[list[str] | None, flag("Ask before this server's tools run.", "NAME[.TOOL]")]
     usd: Annotated[float | None, flag("Spend at most this many dollars.", "N")]
@@ -77,8 +78,19 @@ class Flags:
             model,
             invocant.NoSandbox(timeout=box.timeout) if self.sandbox is False else box,
             invocant.Limits(turns=self.turns),
+            self._prompt(),
             *([invocant.Approve(*self.approve)] if self.approve else []),
         ]
+
+    def _prompt(self) -> "invocant.Prompt":
+        match self.prompt:
+            case None | "standard" | "small" as name:
+                return invocant.Prompt(name)
+        self.prompt = os.path.abspath(os.path.expanduser(self.prompt))
+        try:
+            return invocant.Prompt(replace=Path(self.prompt).read_text("utf-8-sig"))
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"--prompt takes standard, small or a text file: {error}") from None
 
     def budget(self) -> "invocant.Budget":
         return invocant.Budget(**self.given("usd", "tokens", "calls", "seconds"))

@@ -6,16 +6,13 @@ import sys
 from invocant.core.prompt import wording
 
 
-def feedback(code: str, output: str, exception: str | None, task: str = "") -> str:
-    """The message after a cell that did not return. It repeats a one-line `task`, which small models forget."""
+def feedback(code: str, output: str, exception: str | None) -> str:
+    """The message after a cell that did not return."""
     words = wording("feedback")
     lines = [words["output"].format(output=output.rstrip())] if output.strip() else []
     if exception:
         lines += [_without_middle(exception.rstrip()), _advice(code, exception.rstrip()[:2000])]
-    else:
-        lines = [*(lines or [words["silent"]]), words["go_on"]]
-    reminder = re.findall(r"(?m)^Task: .{1,200}(?=\Z|\nReturn type: )", task)
-    return "\n".join(lines + reminder[-1:])
+    return "\n".join(lines or [words["silent"]])
 
 
 def _without_middle(exception: str) -> str:

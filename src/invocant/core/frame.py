@@ -1,15 +1,16 @@
 """One attempt at a call, as the loop sees it: its settings, its record and its namespace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from invocant.core import prompt
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
+from invocant.core.task import Briefing
 from invocant.hooks.base import Call, Cell, Held, Hook, Outcome
 from invocant.journal import events
-from invocant.journal.callid import CallId
+from invocant.journal.callid import SESSION, CallId
 from invocant.journal.events import CellDone, RunEvent
 from invocant.replay.namespace import Namespace
 from invocant.sandbox.boundary.lending import Boundary
@@ -47,6 +48,8 @@ class Frame:
         self.journal = namespace.journal
         self.record = namespace.record
         self.stop = namespace.stop
+        self.is_conversation = settings.is_conversation or self.id == SESSION
+        self.briefing = Briefing(call, settings, returns, self.is_conversation)
         self.standing: str | None = None  # in a session, the part of the prompt that every message shares
         self.types = b""  # stand-in classes for its namespace
         self.last_output = ""  # of this turn's cell, in case a hook rejects its outcome
@@ -60,13 +63,14 @@ class Frame:
     def write(self, event: RunEvent) -> None:
         self.journal.append(self.id, event)
 
-    def task(self, instructions: dict[str, str], previews: dict[str, str]) -> str:
-        """The message that starts the call."""
-        return prompt.grants(self.namespace.tree.backend.grants) + prompt.task(instructions, previews, self.returns)
+    def task(self, instructions: dict[str, str], previews: dict[str, str], unseen: Mapping[str, int] = {}) -> str:
+        """The message that starts the call. `unseen` has the size of each input that is data and not shown whole."""
+        has_tools = self.call is self.shared.root and bool(self.shared.boundary.lent)
+        return self.briefing.task(instructions, previews, unseen, has_tools)
 
     def standing_task(self, instructions: dict[str, str], previews: dict[str, str]) -> str:
         """What every message of a session shares."""
-        return prompt.task(instructions, previews, None)
+        return self.briefing.standing(instructions, previews)
 
     def execute(self, cell: Cell) -> Outcome:
         done = self.namespace.execute(cell.code)

@@ -12,7 +12,7 @@ from invocant.hooks.budget import Budget
 from invocant.hooks.meter import priced
 from invocant.hooks.reserving import reserved
 from invocant.journal import events
-from invocant.journal.callid import NO_CALL, CallId
+from invocant.journal.callid import CallId
 from invocant.journal.event import Counts
 from invocant.journal.events import StoredMessage
 from invocant.journal.transcript import to_stored
@@ -109,11 +109,10 @@ class _Steps:
 
     def _record(self, request: Request) -> None:
         journal = self._frame.journal
-        if journal.preamble != self._window.preamble:
-            journal.append(NO_CALL, events.Preamble(list(map(to_stored, self._window.preamble))))
         delta = None if request.messages == self._shown else _delta(request.messages, self._shown)
         most = self._bill(request, reserved(request, self._priced))
-        self._frame.write(events.Requested(request.model.name, delta, most))
+        preamble = list(map(to_stored, self._window.preamble))
+        journal.append_request(self._frame.id, preamble, events.Requested(request.model.name, delta, most))
         journal.commit()  # the last turn is then safe, and visible, while the model thinks
 
 

@@ -7,6 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from invocant.core.awaiting import Awaiting
+from invocant.core.prompt import Prompt
 from invocant.errors import UsageError
 from invocant.hooks.base import Call, Hook, overrides
 from invocant.hooks.budget import DEFAULT_CALLS, Budget
@@ -14,7 +15,7 @@ from invocant.hooks.limits import Limits
 from invocant.journal.callid import CallId
 from invocant.journal.journal import Journal
 from invocant.models.model import Model
-from invocant.options import Option
+from invocant.options import Conversation, Option
 from invocant.sandbox.backend import Backend, backend_of
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.sandbox.policy import Sandbox, SandboxOption
@@ -45,8 +46,9 @@ class Children(Option):
 
     def __init__(self, *options: Option) -> None:
         for option in options:
-            if not isinstance(option, Model | Hook | scope | Children):
-                raise UsageError(f"Children takes a Model, hooks, scope and Children, not a {type(option).__name__}.")
+            if not isinstance(option, Model | Prompt | Hook | scope | Children):
+                kind = type(option).__name__
+                raise UsageError(f"Children takes a Model, a Prompt, hooks, scope and Children, not a {kind}.")
         self.options = options
 
 
@@ -69,6 +71,8 @@ class Within(Option):
 class Settings:
     model: Model | None = None
     sandbox: SandboxOption = field(default_factory=Sandbox)
+    prompts: tuple[Prompt, ...] = ()
+    is_conversation: bool = False  # of this call alone
     hooks: tuple[Hook, ...] = ()
     scope: dict[str, Any] = field(default_factory=dict)
     children: tuple[Option, ...] = ()
@@ -95,7 +99,9 @@ class Settings:
         return any(overrides(hook, "invoke") or overrides(hook, "execute") for hook in hooks)
 
     def below(self) -> "Settings":
-        return replace(self, children=()).apply(self.children) if self.children else self
+        if not (self.children or self.is_conversation):
+            return self
+        return replace(self, children=(), is_conversation=False).apply(self.children)
 
     def apply(self, options: Iterable[Option]) -> "Settings":
         new = vars(self).copy()
@@ -110,6 +116,10 @@ class Settings:
                     new["defaults"] = tuple(default for default in new["defaults"] if not _replaces(option, default))
                 case scope():
                     new["scope"] = new["scope"] | option.variables
+                case Prompt():
+                    new["prompts"] = (*(prompt for prompt in new["prompts"] if prompt is not option), option)
+                case Conversation():
+                    new["is_conversation"] = True
                 case Children():
                     new["children"] += option.options
                 case Stop():

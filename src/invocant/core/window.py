@@ -1,11 +1,12 @@
 """The context window, which is a view of the history."""
 
 import textwrap
-from functools import cache
+import time
 
-from invocant.core import prompt
+from invocant.core import allowance, prompt
 from invocant.core.feedback import feedback
 from invocant.core.frame import Frame
+from invocant.core.opening import opening
 from invocant.hooks.base import Outcome
 from invocant.journal import events
 from invocant.journal.transcript import size_of, size_of_all
@@ -14,19 +15,16 @@ from invocant.models.content import Message
 DEFAULT_TOKENS = 48_000  # re-reading context is most of the bill, so more is used only on request
 MAX_SHOWN = 16_000  # bytes of one cell's output
 MAX_VARIABLES = 1_500  # characters
-
-
-@cache
-def _preamble() -> tuple[list[Message], int]:
-    messages = prompt.opening()
-    return messages, size_of_all(messages)
+MAX_REMINDER = 600  # characters of a task that is worth saying again
 
 
 class Window:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
         self._record = frame.record
-        self.preamble, self._fixed = _preamble()
+        self._wording = frame.briefing.wording
+        self.preamble, self._fixed = opening(self._wording, frame.is_conversation, frame.briefing.for_system_message())
+        self._turn_began = time.monotonic()
         self._density = 1 / 3.5  # tokens a byte, until the provider has counted
         self._retried = False
         tokens = frame.call.model.context_window or DEFAULT_TOKENS
@@ -34,6 +32,8 @@ class Window:
 
     def messages(self) -> list[Message]:
         frame, record = self._frame, self._record
+        if self._is_unwarned() and (warning := self._warning(record.spent_turns)):
+            frame.write(events.Notice(warning))
         if record.notices:
             frame.write(events.Told())
         if self._tokens() > self._limit:
@@ -69,11 +69,43 @@ class Window:
             return
         if record.reply is None:  # a hook refused the request
             frame.write(events.Replied(""))
-        told = None
-        if not (outcome.returned or outcome.gave_up is not None or outcome.hand_over is not None):
-            told = self._feedback(record.turn_count - record.first_turn, code, outcome.output, outcome.exception)
         text = record.reply.text if record.reply else ""
-        frame.write(events.TurnEnded(text, outcome.output, outcome.exception, told))
+        turn = events.TurnEnded(text, outcome.output, outcome.exception)
+        if not (outcome.returned or outcome.gave_up is not None or outcome.hand_over is not None):
+            turn = self._with_feedback(turn, code)
+        frame.write(turn)
+
+    def _with_feedback(self, turn: events.TurnEnded, code: str) -> events.TurnEnded:
+        record, lines = self._record, self._wording.lines
+        index = record.turn_count - record.first_turn
+        told = self._feedback(index, code, turn.repl_output, turn.repl_exception)
+        now = time.monotonic()
+        warning = self._warning(record.spent_turns + 1, size_of(turn.llm_response + told), now - self._turn_began)
+        self._turn_began = now
+        if turn.repl_exception and lines["attempt"]:
+            attempt = lines["attempt"].format(code=self._shorten(code, index, "llm_response"), feedback=told)
+            ask = self._frame.briefing.ask(record.task)
+            moved = ask if record.window.messages[-1]["content"].endswith(ask) else ""
+            return turn.changed(feedback=_joined(attempt, warning, moved or self._reminder()), folded=moved)
+        go_on = (
+            "" if turn.repl_exception else lines["go_on_in_conversation" if self._frame.is_conversation else "go_on"]
+        )
+        reminder = self._reminder() if record.spent_turns < int(lines["reminders"]) else ""  # later, it would add up
+        return turn.changed(feedback=_joined(told, warning or go_on, reminder))
+
+    def _reminder(self) -> str:
+        ask = self._frame.briefing.ask(self._record.task)
+        return ask if len(ask) <= MAX_REMINDER else ""
+
+    def _is_unwarned(self) -> bool:
+        """Whether this is a task's first request, which no feedback comes before, and nothing has been added to it."""
+        record = self._record
+        is_first = not record.spent_turns or record.turn_count == record.first_turn
+        return is_first and record.window.messages[-1]["content"].endswith(record.task)
+
+    def _warning(self, spent_turns: int, more_bytes: int = 0, turn_seconds: float = 0) -> str:
+        tokens = int(self._tokens() + more_bytes * self._density)
+        return allowance.warning(self._wording, self._frame.call, spent_turns, tokens, turn_seconds)
 
     def _shorten(self, text: str, index: int, field: str) -> str:
         size = size_of(text)
@@ -85,8 +117,7 @@ class Window:
 
     def _feedback(self, index: int, code: str, output: str, exception: str | None) -> str:
         exception = exception and self._shorten(exception, index, "repl_exception")
-        task = self._record.task if self._record.spent_turns < 2 else ""  # later, it would add up
-        return feedback(code, self._shorten(output, index, "repl_output"), exception, task)
+        return feedback(code, self._shorten(output, index, "repl_output"), exception)
 
     def _last_turn(self) -> str:
         """In short, for when it does not fit. A model that saw nothing of it would do it again."""
@@ -124,3 +155,7 @@ class Window:
                 break
             keep += 2
         return keep
+
+
+def _joined(*lines: str) -> str:
+    return "\n".join(filter(None, lines))

@@ -34,6 +34,11 @@ def check_cap(name: str, value: Any, whole: bool) -> Any:
     raise UsageError(f"{name} must be {number}, 0 or more, not {value!r:.40}.")
 
 
+def _times(room: float, least: float, usual: float) -> int:
+    """How often a turn fits in `room`. A quarter is kept back, as each prompt is longer than the last."""
+    return max(int(0.75 * room / usual), 1) if room > least else 0
+
+
 class _Clock:
     """Runs while any call that a budget covers does."""
 
@@ -47,7 +52,7 @@ class _Clock:
         """Whether any of `seconds` is left. When they run out, `expire` gets each call that is running."""
         with self._lock:
             now = time.monotonic()
-            left = seconds - self._elapsed - (now - self._since if self._calls else 0)
+            left = seconds - self._used(now)
             if left <= 0:
                 return False
             if not self._calls:
@@ -64,6 +69,13 @@ class _Clock:
             if not self._calls:
                 self._timer.cancel()
                 self._elapsed += time.monotonic() - self._since
+
+    def used(self) -> float:
+        with self._lock:
+            return self._used(time.monotonic())
+
+    def _used(self, now: float) -> float:
+        return self._elapsed + (now - self._since if self._calls else 0)
 
     def _ring(self, expire: Callable[[Call], object]) -> None:
         with self._lock:
@@ -124,6 +136,20 @@ class Budget(Hook):
         self._meter.add(model, usage)
         with self.account.balance() as balance:
             balance.spend(Amount.of(usage))
+
+    def seconds_left(self) -> float:
+        return math.inf if self.seconds is None else self.seconds - self._clock.used()
+
+    def requests_left(self, model: Model, prompt_tokens: int, reply_tokens: int) -> float:
+        """About how many more turns there is room for, if the next has these sizes."""
+        with self.account.balance() as balance:
+            spent = balance.spent
+        left = math.inf if self.calls is None else self.calls - spent.calls
+        if self.tokens is not None:
+            left = min(left, _times(self.tokens - spent.tokens, prompt_tokens, prompt_tokens + reply_tokens))
+        if self.usd is not None and (whole := model.worst_cost(prompt_tokens, reply_tokens)):
+            left = min(left, _times(self.usd - spent.usd, model.worst_cost(prompt_tokens, 0) or 0, whole))
+        return left
 
     def invoke(self, call: Call, proceed: Callable[[Call], Any]) -> Any:
         if self._process != os.getpid() and self.capped:

@@ -35,6 +35,10 @@ class Limits(Hook):
         self._check(cell.call)  # an outer hook may have supplied the reply
         return proceed(cell)
 
+    def allows_below(self, call: Call) -> bool:
+        """Whether a sub-call of `call` would be within the depth."""
+        return self.depth is None or self._levels(call) <= self.depth
+
     def _levels(self, call: Call) -> int:
         return sum(self in above.hooks for above in call.lineage())
 

@@ -229,6 +229,8 @@ class TurnEnded(RunEvent, frozen=True):
     repl_output: str
     repl_exception: str | None = None
     feedback: str | None = None  # the next user message. None after a call's last turn, and for a user's message
+    # If set, the reply stays out of the window, and `feedback` takes the place of this end of the last message.
+    folded: str | None = None
 
     @property
     def texts(self) -> TurnTexts:

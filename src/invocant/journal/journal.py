@@ -72,6 +72,13 @@ class Journal:
                 self.writer.update(usage=list(Counts.of(self.bills.total)))
         return logged
 
+    def append_request(self, call: CallId, preamble: list[StoredMessage], request: events.Requested) -> None:
+        """A request starts with the last preamble before it, so no other call's may come between the two."""
+        with self._lock:
+            if self.preamble != preamble:
+                self.append(NO_CALL, events.Preamble(preamble))
+            self.append(call, request)
+
     def note_changing(self, places: set[str]) -> bool:
         """Record that calls change these fields of host objects. Gives whether that is news."""
         if new := places - self.changing:

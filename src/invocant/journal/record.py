@@ -208,7 +208,10 @@ class Record(Struct):
         self.turn_count += 1
         if self.reply is None:  # a user's message, here so that it can be searched
             return
-        self.window.say("assistant", self.reply.content or "(no reply)", self.reply.carry)
+        if turn.folded is None:
+            self.window.say("assistant", self.reply.content or "(no reply)", self.reply.carry)
+        else:
+            self.window.take_back(turn.folded)
         if turn.feedback is None:
             self.final = True
         else:

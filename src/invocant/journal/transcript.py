@@ -23,6 +23,15 @@ class Transcript(msgspec.Struct):
         self.messages.append(message)
         self.size += size_of(content)
 
+    def take_back(self, ending: str) -> None:
+        """Remove the end of the last message."""
+        if not ending:
+            return
+        last = self.messages.pop()
+        self.size -= size_of(last["content"])
+        if rest := last["content"].removesuffix(ending).removesuffix("\n"):
+            self.say(last["role"], rest)
+
     def cut(self, head: str, keep: int) -> None:
         kept = self.messages[len(self.messages) - keep :]
         self.messages = [Message(role="user", content=head), *kept]

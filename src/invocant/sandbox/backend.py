@@ -50,7 +50,8 @@ class Backend(Protocol):
         """Seconds for a cell."""
 
     @property
-    def grants(self) -> Grants: ...
+    def grants(self) -> Grants | None:
+        """None if nothing confines it."""
 
     @property
     def can_act(self) -> bool:
@@ -147,7 +148,7 @@ class InThread(Struct, frozen=True):
     """A thread of the host, with no protection."""
 
     timeout: float
-    grants = Grants()
+    grants = None
     can_act = True
     can_be_lost = False
 

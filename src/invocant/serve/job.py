@@ -16,7 +16,7 @@ from invocant.hooks.budget import DEFAULT_CALLS
 from invocant.hooks.pending import AskStore
 from invocant.journal.event import Counts
 from invocant.journal.store import Store
-from invocant.options import Option
+from invocant.options import Conversation, Option
 from invocant.plain import plain
 from invocant.serve.order import Failure, Order, Result, session_of
 from invocant.serve.refusal import Refusal
@@ -117,7 +117,7 @@ class Job(Hook):
             id = MessageId(order.resumes or order.id)
             value = await session.asend(question.message, id, *options, **question.context())
         else:
-            value = await agent.ainvoke(*options, **question.context(), message=question.message)
+            value = await agent.ainvoke(Conversation(), *options, **question.context(), message=question.message)
         if not all(isinstance(option, Option) for option in agent.options):
             value = to_jsonable_python(value, fallback=_jsonable)  # of the type that the agent declares
         value = _jsonable(value)
