@@ -3,7 +3,9 @@
 import math
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, overload
+
+from typing_extensions import TypeForm, TypeVar
 
 from invocant.core import api
 from invocant.core.message import MessageId, SessionMessage
@@ -13,6 +15,7 @@ from invocant.journal.callid import SESSION
 from invocant.journal.events import TurnEnded
 from invocant.journal.journal import Journal
 from invocant.journal.location import Location
+from invocant.options import Option
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.stop import Stop
 from invocant.values.history import History, HistoryEntry
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
     from invocant.journal.info import Info
     from invocant.journal.store import Store
 
+T = TypeVar("T")
+Preset = TypeVar("Preset", default=Any)  # the return type that an agent was given
+
 
 def _open(store: Location, key: str | bytes | None) -> "Store":
     from invocant.journal.store import Store
@@ -29,30 +35,55 @@ def _open(store: Location, key: str | bytes | None) -> "Store":
     return Store.open(store, key=key)
 
 
-class Agent:
+class Agent(Generic[Preset]):
     """`invoke` with these options and inputs preset. Those of a call come after them, and so win."""
 
     # As an input it is a function. Its attributes would lead model code to the store, and past its own hooks.
     __lends__ = ()
     __preview__ = "function: agent(task: str, **inputs)\n  Another agent does the task and gives its result."
 
+    # The overloads are as for `invoke`.
+    @overload
+    def __init__(self: "Agent[Any]", /, *options: Option | str, **inputs: Any) -> None: ...
+    @overload
+    def __init__(self, returns: TypeForm[Preset], /, *options: Option | str, **inputs: Any) -> None: ...
+    @overload
+    def __init__(self, /, *options: Option | str | TypeForm[Preset], **inputs: Any) -> None: ...
+    @overload
+    def __init__(self: "Agent[Any]", /, *options: Any, **inputs: Any) -> None: ...
     def __init__(self, /, *options: Any, **inputs: Any) -> None:
         strings = [option for option in options if isinstance(option, str)]
         self.options = tuple(option for option in options if not isinstance(option, str))
         # A call or message brings its own `task`, so a preset string is the standing instructions.
         self.inputs = {"instructions": "\n".join(strings), **inputs} if strings else inputs
 
+    @overload
+    def __call__(self, /, *options: Option | str, **inputs: Any) -> Preset: ...
+    @overload
+    def __call__(self, returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+    @overload
+    def __call__(self, /, *options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
+    @overload
+    def __call__(self, /, *options: Any, **inputs: Any) -> Any: ...
     def __call__(self, /, *options: Any, **inputs: Any) -> Any:
         return api.invoke(*self._options(options), **self.inputs | inputs)
 
     invoke = __call__
 
+    @overload
+    async def ainvoke(self, /, *options: Option | str, **inputs: Any) -> Preset: ...
+    @overload
+    async def ainvoke(self, returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+    @overload
+    async def ainvoke(self, /, *options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
+    @overload
+    async def ainvoke(self, /, *options: Any, **inputs: Any) -> Any: ...
     async def ainvoke(self, /, *options: Any, **inputs: Any) -> Any:
         return await api.in_thread(partial(self, *options, **inputs))
 
     def session(
         self, id: str | None = None, *, store: Location = None, key: str | bytes | None = None, owner: str = ""
-    ) -> "Session":
+    ) -> "Session[Preset]":
         """A stored conversation. Without `id` it is a new one."""
         return Session(self, os.urandom(8).hex() if id is None else id, _open(store, key), owner)
 
@@ -65,13 +96,13 @@ class Agent:
         return (*(option for option in self.options if not (typed and is_type(option))), *options)
 
 
-class Session:
+class Session(Generic[Preset]):
     """History, variables and functions last from one message to the next. No process is held in between."""
 
     __lends__ = ("send",)
     __preview__ = "Session object. A conversation with another agent.\n  session.send(message: str, **inputs)"
 
-    def __init__(self, agent: Agent, id: str, store: "Store", owner: str = "") -> None:
+    def __init__(self, agent: Agent[Preset], id: str, store: "Store", owner: str = "") -> None:
         self.agent = agent
         self.id = id
         self.store = store
@@ -81,6 +112,14 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
+    @overload
+    def send(self, message: str, /, *options: Option | str, **inputs: Any) -> Preset: ...
+    @overload
+    def send(self, message: str, returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+    @overload
+    def send(self, message: str, /, *options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
+    @overload
+    def send(self, message: str, /, *options: Any, **inputs: Any) -> Any: ...
     def send(self, message: str, /, *options: Any, **inputs: Any) -> Any:
         """Answer a message. Messages that arrive together run in turn; one that was cut short goes on if sent again."""
         agent = self.agent
@@ -113,6 +152,14 @@ class Session:
         finally:
             finish(writer, error)
 
+    @overload
+    async def asend(self, message: str, /, *options: Option | str, **inputs: Any) -> Preset: ...
+    @overload
+    async def asend(self, message: str, returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+    @overload
+    async def asend(self, message: str, /, *options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
+    @overload
+    async def asend(self, message: str, /, *options: Any, **inputs: Any) -> Any: ...
     async def asend(self, message: str, /, *options: Any, **inputs: Any) -> Any:
         return await api.in_thread(partial(self.send, message, *options, **inputs))
 
@@ -123,7 +170,7 @@ class Session:
         turns = map(TurnEnded.of, self.store.entries(self.id, kinds=[TurnEnded.kind], call=SESSION))
         return History(HistoryEntry(index, *turn.texts) for index, turn in enumerate(turns))
 
-    def fork(self, id: str | None = None, *, upto: int | None = None) -> "Session":
+    def fork(self, id: str | None = None, *, upto: int | None = None) -> "Session[Preset]":
         """An independent copy, of all of it or of the journal's first `upto` entries."""
         self._check()
         copy = Session(self.agent, os.urandom(8).hex() if id is None else id, self.store, self.owner)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+
+from typing_extensions import TypeForm
 
 from invocant.blocks import LeftBehind, entered
 from invocant.core.arguments import Arguments
@@ -25,12 +27,16 @@ if TYPE_CHECKING:
     from invocant.replay.identity.roster import Arrival
 
 T = TypeVar("T")
+Batch = Iterable[Mapping[str, Any]]
 
 
+# For type checkers: no return type; one that comes first; one anywhere; one that they cannot read.
 @overload
-def invoke(returns: type[T], /, *options: Option | str, **inputs: Any) -> T: ...
+def invoke(*options: Option | str, **inputs: Any) -> Any: ...
 @overload
-def invoke(first: Option | str, returns: type[T], /, *options: Option | str, **inputs: Any) -> T: ...
+def invoke(returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+@overload
+def invoke(*options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
 @overload
 def invoke(*options: Any, **inputs: Any) -> Any: ...
 def invoke(*options: Any, **inputs: Any) -> Any:
@@ -44,9 +50,11 @@ def invoke(*options: Any, **inputs: Any) -> Any:
 
 
 @overload
-async def ainvoke(returns: type[T], /, *options: Option | str, **inputs: Any) -> T: ...
+async def ainvoke(*options: Option | str, **inputs: Any) -> Any: ...
 @overload
-async def ainvoke(first: Option | str, returns: type[T], /, *options: Option | str, **inputs: Any) -> T: ...
+async def ainvoke(returns: TypeForm[T], /, *options: Option | str, **inputs: Any) -> T: ...
+@overload
+async def ainvoke(*options: Option | str | TypeForm[T], **inputs: Any) -> T: ...
 @overload
 async def ainvoke(*options: Any, **inputs: Any) -> Any: ...
 async def ainvoke(*options: Any, **inputs: Any) -> Any:
@@ -54,8 +62,27 @@ async def ainvoke(*options: Any, **inputs: Any) -> Any:
     return await in_thread(partial(invoke, *options, **inputs))
 
 
+@overload
 def invoke_many(
-    inputs: Iterable[Mapping[str, Any]],
+    inputs: Batch, /, *options: Option | str, return_exceptions: Literal[False] = ..., **shared: Any
+) -> list[Any]: ...
+@overload
+def invoke_many(
+    inputs: Batch,
+    returns: TypeForm[T],
+    /,
+    *options: Option | str,
+    return_exceptions: Literal[False] = ...,
+    **shared: Any,
+) -> list[T]: ...
+@overload
+def invoke_many(
+    inputs: Batch, /, *options: Option | str | TypeForm[T], return_exceptions: Literal[False] = ..., **shared: Any
+) -> list[T]: ...
+@overload
+def invoke_many(inputs: Batch, /, *options: Any, return_exceptions: bool = ..., **shared: Any) -> list[Any]: ...
+def invoke_many(
+    inputs: Batch,
     /,
     *options: Any,
     concurrency: int = fanout.CONCURRENCY,

@@ -1,0 +1,69 @@
+"""What a type checker tells a user about each way to call."""
+
+import subprocess
+import sys
+
+HEAD = """
+from dataclasses import dataclass
+from typing import Any, Literal, assert_type
+
+from invocant import Agent, Budget, Limits, Session, ainvoke, invoke, invoke_many
+
+@dataclass
+class Quote:
+    euros: float
+
+Colour = Literal["red", "green"]
+budget, limits, rows = Budget(calls=3), Limits(turns=3), [{"x": 1}]
+agent, counter = Agent(budget), Agent("Count things.", budget, int)
+session = agent.session()
+
+async def main() -> None:
+"""
+# Each way to call, and what it gives for a return type.
+CALLS = {
+    "invoke({})": "{}",
+    "await ainvoke({})": "{}",
+    "invoke_many(rows, {}, concurrency=4)": "list[{}]",
+    "agent({})": "{}",
+    "agent.invoke({})": "{}",
+    "counter({})": "{}",
+    "await agent.ainvoke({})": "{}",
+    "session.send('Hello', {})": "{}",
+    "await session.asend('Hello', {})": "{}",
+    "Agent({})()": "{}",
+    "Agent({}).session().fork().send('Hello')": "{}",
+}
+POSITIONS = ["{}", "{}, 'Do it', budget", "'Do it', {}", "budget, 'Do it', {}, limits", "budget, limits, 'Do it', {}"]
+CLASSES = ["str", "Quote", "list[Quote]", "dict[str, float]"]
+SPECIAL_FORMS = ["Literal['a', 'b']", "Colour", "int | None", "Quote | list[int]"]
+OTHERS = [
+    "assert_type(invoke('int', budget, x=1), Any)",  # a task is never read as a type's name
+    "assert_type(invoke_many(rows, 'Do it'), list[Any])",
+    "assert_type(invoke_many(rows, int, return_exceptions=True), list[Any])",
+    "assert_type(agent('Do it'), Any)",
+    "assert_type(counter('Do it', limits), int)",
+    "assert_type(counter.session(), Session[int])",
+]
+
+
+def errors_in(lines, folder):
+    (folder / "program.py").write_text(HEAD + "".join(f"    {line}\n" for line in lines))
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return [line for line in done.stdout.splitlines() if ": error:" in line]
+
+
+def test_the_return_type_reaches_the_caller(tmp_path):
+    lines = list(OTHERS)
+    for call, result in CALLS.items():
+        for position in POSITIONS:
+            for kind in CLASSES + SPECIAL_FORMS:
+                made = call.format(position.format(kind))
+                if kind in CLASSES or position.startswith("{}"):
+                    lines.append(f"assert_type({made}, {result.format(kind)})")
+                else:  # mypy reads a special form only in the first place. Elsewhere it must accept one
+                    lines.append(f"value{len(lines)}: {result.format(kind)} = {made}")
+    (only,) = errors_in([*lines, "invoke(int, 'Count them').upper()"], tmp_path)
+    assert '"int" has no attribute "upper"' in only
