@@ -70,7 +70,7 @@ def test_bad_input_is_refused_and_the_writer_goes_on(store, monkeypatch):
 
 
 def test_filters_agree_with_filtering_a_list(store, monkeypatch):
-    monkeypatch.setattr("invocant.journal.store.PAGE", 7)
+    monkeypatch.setattr("invocant.journal.store.store.PAGE", 7)
     rng = random.Random(2)
     write(store, "other", {})
     with store.writer("a", "run") as writer:

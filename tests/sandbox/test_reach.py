@@ -237,7 +237,7 @@ def test_a_held_act_stalls_no_other_sandbox_and_outlasts_a_signal(watch, out):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(watch.run, "os.mkdir(out + '/new')\nreturn 1", Sandbox(write=out), out=out)
         assert held.wait(60)
-        watch.link.process.interrupt()
+        watch.link._repl.interrupt()
         assert watch.run("os.mkdir('mine')\nreturn 2", Sandbox(write=out)) == 2
         assert not os.path.exists(out + "/new")
         release.set()
