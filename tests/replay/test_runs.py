@@ -361,6 +361,7 @@ def test_the_store_grows_linearly_with_turns(tmp_path):
     assert sizes[2] - sizes[1] < 1.15 * (sizes[1] - sizes[0])
 
 
+@pytest.mark.filterwarnings("error:These variables")
 def test_the_format_of_version_1_opens_and_resumes(tmp_path):
     store = Path(shutil.copy(Path(__file__).with_name("version-1.db"), tmp_path))
     assert all(Store.open(store).verify(id).ok for id in ("finished", "stopped", "chat"))

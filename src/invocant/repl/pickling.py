@@ -28,6 +28,7 @@ _MOVED = {
     "invocant.repl.checkpoint": __name__,
     "invocant.repl.errors": "invocant.values.exceptions",
     "invocant.repl.history": "invocant.values.history",
+    "invocant.repl.kernel": "invocant.repl.state",
     "invocant.repl.records": "invocant.values.records",
     "invocant.repl.returns": "invocant.values.returns",
     "invocant.repl.codec.checks": "invocant.values.codec.checks",
