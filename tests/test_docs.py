@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -43,3 +45,15 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_lists_each_exported_name_and_only_names_that_exist():
+    listed = defaultdict(set)
+    for module, names in re.findall(r"^\| `([\w.]+)` \| (.*?) \|", (ROOT / "docs/reference.md").read_text(), re.M):
+        listed[module].update(re.findall(r"\w+", names))
+    assert "invocant" in listed
+    for path, names in listed.items():
+        module = import_module(path)
+        assert [name for name in names if not hasattr(module, name)] == [], path
+        if path != "invocant.values.codec":  # which exports more to the rest of the package
+            assert set(getattr(module, "__all__", ())) <= names, path

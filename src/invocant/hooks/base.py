@@ -89,7 +89,7 @@ class ToolCall:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     call: Call
-    op: str = "call"  # or getattr, setattr, len, bool, contains, getitem, setitem, delitem, iter, next, enter, exit
+    op: str = "call"  # or view, getattr, setattr, or one of `values.operators.ALL`
     aliases: frozenset[str] = frozenset()  # every name that it, or an object it came from, goes by
     id: str = ""  # the same on resume
 
