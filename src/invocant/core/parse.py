@@ -1,58 +1,67 @@
-"""Finds the code in a model's reply."""
+"""Finds the code in a reply that has no `<run>` block: in fences, in tags, or bare."""
 
-import ast
 import keyword
 import re
 from typing import NamedTuple
 
-_REASONING = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis"
-# A quote that follows a letter is an apostrophe. One that follows a backslash is skipped to keep the scan linear.
-_STRING = r"""(?<![\w\\])[rbfuRBFU]{0,2}(?:
-    \"\"\"(?:[^"\\]|\\[\s\S]|"(?!""))*+\"\"\" | '''(?:[^'\\]|\\[\s\S]|'(?!''))*+'''
-    | "(?:[^"\\\n]|\\[\s\S])*+" | '(?:[^'\\\n]|\\[\s\S])*+')"""
-_LITERAL = re.compile(rf"{_STRING} | \#.*", re.X)
-_STRUCTURE = re.compile(rf"{_STRING} | \#.* | \\\n | [][(){{}}\n]", re.X)
-_MARK = re.compile(
-    rf"""(?P<string>{_STRING}) | \#.*
+from invocant.core.afterthoughts import Passage, Plan, is_afterthought, plan_of, retracts
+from invocant.core.syntax import (
+    OUTPUT_LABEL,
+    REASONING,
+    STATEMENT,
+    STRING,
+    acts,
+    is_prose,
+    pattern,
+    statement_end,
+    tidy,
+    tree_of,
+)
+
+_MARK = pattern(
+    rf"""(?P<string>{STRING}) | \#.*
     | (?P<fence>`{{3,}}+|^[ \t]*+~{{3,}}+(?=[ \t]*+\w*+[ \t]*+$)) | `[^`\n]++`(?!`)
-    | <(?P<slash>/?)(?i:(?P<tag>{_REASONING}|code|python|output|result|observation))(?:[ ][^<>\n]{{0,80}})?>""",
+    | (?P<stub>(?:</(?:code|python|run)|``|^`)[ \t]*+$)
+    | <(?P<slash>/?)(?i:(?P<tag>{REASONING}|code|python|run|output|result|observation))(?:[ ][^<>\n]{{0,80}})?>""",
     re.X | re.M,
 )
-_INFO = re.compile(r"[ \t]*+[{.]{0,2}([\w+-]*+)[^`\n]{0,200}+(\n|\Z)|(?:(python3?|py) )?")
-_PYTHON = re.compile(r"i?py(thon)?[\d.]*|pycon|python-repl|repl|code|tool_code", re.I)
+_INFO = pattern(r"[ \t]*+[{.]{0,2}([\w+-]*+)[^`\n]{0,200}+(\n|\Z)|(?:(python3?|py) )?")
+_PYTHON = pattern(r"i?py(thon)?[\d.]*|pycon|python-repl|repl|code|tool_code|run", re.I)
 _OUTPUT_TAGS = {"output", "out", "result", "observation", "stdout", "console", "text", "txt", "plaintext"}
-_OUTPUT_LABEL = re.compile(
-    r"""^[ *]*+(?:(?:the|expected|example|sample|this|which|it|will|repl)[ ]){0,3}
-    (?:outputs?|results?|observation|prints?|stdout)(?:[ ]is|[ ]will[ ]be|[ ]would[ ]be)?\**+:(?![^\n=]{0,80}=)""",
-    re.I | re.M | re.X,
-)
-_STATEMENT = re.compile(
-    r"""(?:return|import|from|def|class|for|while|if|elif|else|try|except|finally|with|raise|assert|del|async|await
-    |global|pass|print)\b(?!') | (?:match|case)\b.*:$ | @\w | (?!\[[^]]*+\]\(http)[(\[{] | [rbfu]{0,2}(?:\"\"\"|''')
-    | [^\W\d][\w.]*+(?:[(\[]|(?:,[ ]?\*?[\w.]++)*+(?::[^=]*+)?[ ]*+[-+*/|&^%@<>]{0,2}=)""",
-    re.X,
-)
-_SENTENCE = re.compile(rf"(?:\b(?!(?:{'|'.join(keyword.kwlist)})\b)[^\W\d]\w*+,? ){{2}}[^\W\d]")
-_OPENING = re.compile(r"[A-Z][a-z]++(?:[ ,:!'\u2019]|\.?$|\. )|I[ '\u2019]|[-*>] |\*\*|\d+\. |[-=*_]{3,}$|</?\w+>$")
 
 
 class _Block(NamedTuple):
-    code: str
+    passage: Passage
     certain: bool  # it is surely meant to run
+
+
+class _Split(NamedTuple):
+    blocks: list[_Block]
+    outside: str  # all blocks
+    after: str  # the last block that is sure to run
 
 
 def code_of(text: str) -> str:
     """The code to run, or "" if the reply holds none. Code with a syntax error is still code."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff")
-    blocks, outside = _split(text)
-    certain = [block.code for block in blocks if block.certain]
-    return "\n".join(certain) or _bare(outside) or (blocks[0].code if blocks else "")
+    return plan_in(text).code
+
+
+def plan_in(text: str) -> Plan:
+    blocks, outside, after = _split(text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"))
+    if certain := [block.passage for block in blocks if block.certain]:
+        return plan_of([*certain, *(_bare(after) if retracts(after) else [Passage(after, "")])])
+    bare = _bare(outside)
+    return plan_of(bare if _code_in(bare) else [block.passage for block in blocks[:1]])
+
+
+def _code_in(passages: list[Passage]) -> str:
+    return tidy("\n".join(passage.code for passage in passages))
 
 
 def _next_mark(text: str, at: int) -> re.Match[str] | None:
-    """The next fence or tag that is not inside a string or a comment."""
+    """The next fence or tag, or the stub of a closing one, that is not inside a string or a comment."""
     while mark := _MARK.search(text, at):
-        if mark["fence"] or mark["tag"]:
+        if mark["fence"] or mark["tag"] or mark["stub"]:
             break
         at = mark.end()
         if mark["string"] and "\n" in mark[0]:
@@ -63,14 +72,14 @@ def _next_mark(text: str, at: int) -> re.Match[str] | None:
 
 
 def _ends_reasoning(mark: re.Match[str]) -> bool:
-    return bool(mark["slash"]) and mark["tag"].lower() in _REASONING.split("|")
+    return bool(mark["slash"]) and mark["tag"].lower() in REASONING.split("|")
 
 
-def _split(text: str) -> tuple[list[_Block], str]:
-    """The blocks of code, and the text outside all blocks."""
+def _split(text: str) -> _Split:
     blocks: list[_Block] = []
     outside: list[str] = []
     at = 0
+    said = 0  # how much of `outside` comes before the last block that is sure to run
     acted = False  # a block so far is sure to run
     invented = False  # Whatever follows invented output rests on it, so it must not run.
     while mark := _next_mark(text, at):
@@ -82,22 +91,26 @@ def _split(text: str) -> tuple[list[_Block], str]:
         if _ends_reasoning(mark):
             blocks.clear()
             outside.clear()
+            said = 0
             acted = invented = False
-        elif tag in _REASONING.split("|"):
+        elif tag in REASONING.split("|"):
             end = re.compile(f"</{tag}>", re.I).search(text, at)
             at = end.end() if end else len(text)
-        elif not mark["slash"] and not (tag and re.compile(r"\s*```").match(text, at)):
+        elif not (mark["slash"] or mark["stub"]) and not (tag and re.compile(r"\s*```").match(text, at)):
             language, body, at = _block(text, mark)
             python = bool(_PYTHON.fullmatch(language))
-            code = _tidy(body) if python or not language else ""
+            code = tidy(body) if python or not language else ""
             tagged = python and (not tag or "\n" in body or not before.rpartition("\n")[2].strip())
-            if language in _OUTPUT_TAGS or _OUTPUT_LABEL.search(before) or not (language or _acts(code)):
-                invented = invented or acted or _acts(_bare(before))
+            if language in _OUTPUT_TAGS or OUTPUT_LABEL.search(before) or not (language or acts(code)):
+                invented = invented or acted or acts(_code_in(_bare(before)))
             if code and not invented:
-                certain = tagged or (not tag and _acts(code))
-                blocks.append(_Block(code, certain))
+                certain = tagged or (not tag and acts(code))
+                blocks.append(_Block(Passage("\n".join(outside[said:]) if certain else "", code), certain))
+                said = len(outside) if certain else said
                 acted = acted or certain
-    return blocks, "\n".join(outside if invented else [*outside, text[at:]])
+    if not invented:
+        outside.append(text[at:])
+    return _Split(blocks, "\n".join(outside), "\n".join(outside[said:]))
 
 
 def _block(text: str, opening: re.Match[str]) -> tuple[str, str, int]:
@@ -106,7 +119,7 @@ def _block(text: str, opening: re.Match[str]) -> tuple[str, str, int]:
     language = (opening["tag"] or "").lower()
     if opening["fence"] and (info := _INFO.match(text, start)):
         word = (info[1] or info[3] or "").lower()
-        if _PYTHON.fullmatch(word) or not _acts(info[0].strip()):
+        if _PYTHON.fullmatch(word) or not acts(info[0].strip()):
             start = info.end()
             language = word
     if language and not _PYTHON.fullmatch(language):
@@ -118,81 +131,49 @@ def _block(text: str, opening: re.Match[str]) -> tuple[str, str, int]:
         at = mark.end()
         if _ends_reasoning(mark) or (mark["fence"] and re.compile(r"\w+\n").match(text, at)):  # Left unclosed.
             return language, text[start : mark.start()], mark.start()
-        if mark["fence"] or mark["slash"]:
+        if mark["fence"] or mark["slash"] or mark["stub"]:
             return language, text[start : mark.start()], at
     return language, text[start:], len(text)
 
 
-def _tidy(code: str) -> str:
-    """Without surrounding blank lines, a shared indent or interactive prompts."""
-    code = code.rstrip()
-    body = code.lstrip()
-    indent = code[: len(code) - len(body)].rpartition("\n")[2]
-    if indent and all(line.startswith(indent) for line in _LITERAL.sub("", body).split("\n")[1:] if line.strip()):
-        body = body.replace("\n" + indent, "\n")
-    if body.startswith(">>> "):
-        return "\n".join(line[4:] for line in body.split("\n") if line.startswith((">>> ", "... ")))
-    return body
-
-
-def _acts(code: str) -> bool:
-    """Whether an untagged block starts like a program rather than like printed data."""
-    line = _LITERAL.sub('""', re.sub(r"\A(?:#.*\s*+)*+", "", code)).partition("\n")[0]
-    return bool(_STATEMENT.match(line)) and line[0] not in "([{" and not _is_prose(line)
-
-
-def _is_prose(line: str) -> bool:
-    masked = _LITERAL.sub('""', line)
-    if _STATEMENT.match(line):
-        return masked.rstrip(")").endswith((".", "!", "?")) and bool(_SENTENCE.search(masked))
-    return bool(_OPENING.match(line)) or (bool(_SENTENCE.search(masked) or not masked.isascii()) and not _parses(line))
-
-
-def _parses(line: str) -> bool:
-    # The parser sees one short, shallow line: on more it can overflow a thread's stack or take quadratic time.
-    # Escapes and numbers are blanked because it warns about some of them.
-    line = re.sub(r"(?<!\w)\d[\w.]*", "0", re.sub(r"\\.?", "$", _LITERAL.sub('""', line)))
-    if len(line) > 300 or sum(map(line.count, "([{")) > 12:
-        return False
-    try:
-        ast.parse(line)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    return True
-
-
-def _bare(text: str) -> str:
-    """Unfenced code, without the lines of prose around it."""
+def _bare(text: str) -> list[Passage]:
+    """Unfenced code, apart from the lines of prose around it."""
+    passages: list[Passage] = []
+    said: list[str] = []
     kept: list[str] = []
     at = 0
     margin: int | None = None  # the least indent of the code so far
     code_end = -1  # where the latest statement ended
+    has_code = False  # in `kept`, besides comments
     while at < len(text):
         end = text.find("\n", at) + 1 or len(text)
         raw = text[at:end]
         line = raw.strip()
         indent = len(raw) - len(raw.lstrip())
+        at_margin = margin is None or indent <= margin
         if quoted := re.fullmatch(r"`([^`]+)`", line):
             kept.append(quoted[1] + "\n")
             margin = margin or 0
+            has_code = True
         elif not line or line[0] == "#":
             kept.append(raw)
-        elif margin is not None and indent <= margin and _OUTPUT_LABEL.match(line):
+        elif margin is not None and at_margin and OUTPUT_LABEL.match(line):
             break
-        elif (margin is None or indent <= margin) and (at != code_end or line[-1] in ".:!?。") and _is_prose(line):
-            pass  # Right below code only a full sentence is prose: a line with a typo must not vanish.
-        elif margin is not None or _STATEMENT.match(line) or line.startswith(">>> ") or _parses(line):
-            end = code_end = _statement_end(text, at)
+        elif at_margin and _is_said(line, below_code=at == code_end):
+            if has_code:
+                passages.append(Passage("".join(said), "".join(kept).removesuffix("\n")))
+                said, kept = [], []
+                has_code = False
+            said.append(raw)
+        elif margin is not None or STATEMENT.match(line) or line.startswith(">>> ") or tree_of(line):
+            end = code_end = statement_end(text, at)
             kept.append(text[at:end])
             margin = indent if margin is None else min(margin, indent)
+            has_code = True
         at = end
-    return "" if margin is None else _tidy("".join(kept))
+    return [*passages, Passage("".join(said), "".join(kept) if has_code else "")]
 
 
-def _statement_end(text: str, at: int) -> int:
-    depth = 0
-    for token in _STRUCTURE.finditer(text, at):
-        if token[0] == "\n" and depth <= 0:
-            return token.end()
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-    return len(text)
+def _is_said(line: str, below_code: bool) -> bool:
+    """Right below code it takes more to be prose, since a line with a typo must not vanish."""
+    return is_prose(line) and (not below_code or line[-1] in ".:!?。" or is_afterthought(line))

@@ -78,7 +78,7 @@ class Window:
     def _with_feedback(self, turn: events.TurnEnded, code: str) -> events.TurnEnded:
         record, lines = self._record, self._wording.lines
         index = record.turn_count - record.first_turn
-        told = self._feedback(index, code, turn.repl_output, turn.repl_exception)
+        told = self._feedback(index, turn.repl_output, turn.repl_exception)
         now = time.monotonic()
         warning = self._warning(record.spent_turns + 1, size_of(turn.llm_response + told), now - self._turn_began)
         self._turn_began = now
@@ -115,9 +115,9 @@ class Window:
         cut = prompt.note("cut", count=len(text) - room, index=index, field=field)
         return f"{text[: room * 3 // 4]}\n{cut}\n{text[-room // 4 :]}"
 
-    def _feedback(self, index: int, code: str, output: str, exception: str | None) -> str:
+    def _feedback(self, index: int, output: str, exception: str | None) -> str:
         exception = exception and self._shorten(exception, index, "repl_exception")
-        return feedback(code, self._shorten(output, index, "repl_output"), exception)
+        return feedback(self._shorten(output, index, "repl_output"), exception)
 
     def _last_turn(self) -> str:
         """In short, for when it does not fit. A model that saw nothing of it would do it again."""
@@ -125,7 +125,7 @@ class Window:
         ((reply, output, exception),) = frame.journal.turns(frame.id, record.turn_count - 1, record.turn_count)
         index = record.turn_count - record.first_turn - 1
         code = self._shorten(reply, index, "llm_response")
-        return prompt.note("last_turn", code=code, feedback=self._feedback(index, reply, output, exception))
+        return prompt.note("last_turn", code=code, feedback=self._feedback(index, output, exception))
 
     def _tokens(self) -> float:
         return (self._fixed + self._record.window.size) * self._density

@@ -67,6 +67,7 @@ class Cell:
 
     code: str
     call: Call
+    is_prose: bool = False  # the model answered in prose, and the code only returns that text
 
 
 @dataclass(slots=True)

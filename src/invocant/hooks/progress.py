@@ -152,7 +152,7 @@ class Progress(Hook):
             return proceed(cell)
         self._head(call, call.model.name)
         self._turns[call] = call.turns, None
-        self._show(call, cell.code, "code")
+        self._show(call, "" if cell.is_prose else cell.code, "code")  # the caller shows the answer
         outcome = proceed(cell)
         self._show(call, _excerpt(outcome.output), "dim")
         self._show(call, _excerpt(outcome.exception or ""), "red")

@@ -25,6 +25,7 @@ class NativeCall(NamedTuple):
 
 
 UNREADABLE = NativeCall("", "")
+_UNRUN = UnrunCall("", "").text
 
 
 def parse(generation: str) -> NativeCall:
@@ -42,12 +43,13 @@ def text_of(said: str, calls: Iterable[NativeCall]) -> str:
 
 
 def has_unrun_call(content: str) -> bool:
-    return any(isinstance(part, UnrunCall) for part in parts_of(content))
+    """By its text, which is still there when a hook's edit has made one text of the parts."""
+    return f"\n{_UNRUN}" in f"\n{content}"
 
 
 def _as_part(call: NativeCall) -> Part:
     if code := _code_in(call):
-        return Text(f"```python\n{code}\n```")
+        return Text(f"<run>\n{code}\n</run>")
     arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
     return UnrunCall(call.name or "", arguments[:MAX_SHOWN])
 

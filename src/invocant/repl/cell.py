@@ -17,7 +17,8 @@ from invocant.values.exceptions import both_ends
 
 _MAX_MESSAGE = 10_000
 # What models use without importing it. Each name has one usual meaning, which `datetime` has not.
-_MODULES = ("asyncio", "collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
+_MODULES: tuple[str, ...] = ("asyncio", "collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
+_MODULES += ("gzip", "pypdf", "sqlite3", "zipfile")  # the previews of files advise these
 _IMPORTS = {name: f"import {name}" for name in _MODULES}
 _IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "defaultdict")}
 _IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "pl": "import polars as pl"}
@@ -98,11 +99,13 @@ def build(source: str) -> tuple[CodeType, set[str]]:
     body: list[Any] = tree.body
     lazy = any(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in body)
     echoes = bool(body) and isinstance(body[-1], ast.Expr)
+    is_literal = len(body) == 1 and isinstance(body[0], ast.Return) and isinstance(body[0].value, ast.Constant)
     top = _TopLevel()
     body = [top.visit(node) for node in body]
     if echoes:
         body[-1] = ast.copy_location(_result("done", body[-1].value), body[-1])
-    for name in sorted((_IMPORTS.keys() - top.names) & set(re.findall(r"(?<![\w.])\w++(?=[.(])", source))):
+    used = set() if is_literal else set(re.findall(r"(?<![\w.])\w++(?=[.(])", source))
+    for name in sorted((_IMPORTS.keys() - top.names) & used):
         body[:0] = ast.parse(_IF_UNBOUND.format(name, _IMPORTS[name])).body
     module: Any = ast.parse("async def cell(): pass" if top.awaits else "def cell(): pass")
     module.body[0].body = [ast.Global(sorted(top.names)) if top.names else ast.Pass(), *body]

@@ -15,6 +15,7 @@ from typing import Any
 
 from invocant.repl import calls, closing, determinism, proxies, references
 from invocant.repl.cell import PREFIX, build, explain, message_of
+from invocant.repl.diagnosis import diagnosed
 from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, current
 from invocant.values import codec, exceptions, protocol, returns
@@ -131,7 +132,8 @@ class Kernel(Runtime):
         inputs = given.scope | given.inputs
         space.given = given
         fresh = values if opening.form == "message" else inputs  # a message leaves other variables as they are
-        space.names |= {kind.__name__: kind for kind in types} | fresh | {"__inputs__": inputs}
+        space.names |= {kind.__name__: kind for kind in types} | fresh
+        space.note_inputs(inputs)
 
     # Running a cell.
 
@@ -149,7 +151,7 @@ class Kernel(Runtime):
         except Closed:
             raise
         except BaseException as error:
-            ran = _failure(strand, error)
+            ran = _failure(strand, error, self.scratch)
         self.send_readings(cell)
         space.output.write(self._written_by_c())
         space.output.finish()
@@ -240,7 +242,7 @@ class Kernel(Runtime):
         except Exception as error:
             return Said(explain(error))
         space.names[question.name] = space.given.inputs[question.name] = value
-        space.names["__inputs__"] = space.given.scope | space.given.inputs
+        space.note_inputs({question.name: value})
         return Said()
 
     # Ending. In a thread of the host, the threads and files are not ours to wait for or to flush.
@@ -261,7 +263,7 @@ class Kernel(Runtime):
         return Said()
 
 
-def _failure(strand: Strand, error: BaseException) -> Ran:
+def _failure(strand: Strand, error: BaseException, scratch: str | None) -> Ran:
     """The error's message is made by model code, so that runs within reach of interrupts."""
     if isinstance(error, Interrupted):
         return Ran("failed", explain(error))
@@ -269,4 +271,4 @@ def _failure(strand: Strand, error: BaseException) -> Ran:
         bytes(2**26)  # Still no room? Then start afresh, without this cell.
     if isinstance(error, exceptions.GiveUp) and not isinstance(error, exceptions.CallFailed):
         return Ran("gave_up", strand.run(message_of, error))
-    return Ran("failed", strand.run(explain, error))
+    return Ran("failed", strand.run(diagnosed, error, strand.cell.space, scratch))

@@ -55,6 +55,11 @@ class Space:
     parked: list[Any] = field(default_factory=list)  # of a checkpoint: what did not load here, for the next one
     result: Any = None  # what it returned, or the `Given` that it hands over to
 
+    def note_inputs(self, inputs: dict[str, Any]) -> None:
+        """Those of a session's earlier messages stay, as their variables do, so that one can be got back."""
+        earlier = self.names.get("__inputs__")
+        self.names["__inputs__"] = (earlier if type(earlier) is dict else {}) | inputs
+
     def retire(self, turns: int) -> None:
         """After a hand-over. Its history is complete, and must no longer hold its variables in memory."""
         self.turns = turns

@@ -9,6 +9,7 @@ from invocant.journal.events import CellDone
 from invocant.journal.record import CellStep, Effect
 from invocant.replay.notices import Why
 from invocant.stop import Stop
+from invocant.values import causes
 
 _INCIDENTAL = re.compile(r"\b0x[0-9a-f]{6,}|invocant-[\w-]+")  # addresses, and the scratch folder
 
@@ -94,5 +95,6 @@ class CellRun:
 
 def _trace(done: CellDone) -> tuple[str, str]:
     """What must be the same when a cell is run again."""
-    text = "" if done.status == "mismatch" else done.text  # our own wording, which a release may change
+    # A mismatch is in our own words, and causes are our own findings. A release may change both.
+    text = "" if done.status == "mismatch" else causes.detach(done.text).text
     return done.status, _INCIDENTAL.sub("", text + done.output)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 CONCURRENCY, MAX_CONCURRENCY = 16, 2_000
+NOTE = "In invoke_many,"  # how the note on its error starts
 
 
 def checked(inputs: Any, concurrency: Any, shared: dict[str, Any]) -> list[dict[str, Any]]:
@@ -52,5 +53,15 @@ def spread(
     if failures and not return_exceptions:
         first = failures[min(failures)]
         vars(first)["results"] = results  # the others were paid for
+        if len(jobs) > 1:
+            first.add_note(_which(sorted(failures), len(jobs)))
         raise first
     return results
+
+
+def _which(failed: list[int], count: int) -> str:
+    indexes = ", ".join(map(str, failed[:10])) + (", ..." if len(failed) > 10 else "")
+    return (
+        f"{NOTE} {len(failed)} of {count} calls failed, at index {indexes}; this is the error of the first. "
+        f"Its .results holds the other {count - len(failed)} results, in a list with each error in its call's place."
+    )

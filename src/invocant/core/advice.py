@@ -1,0 +1,52 @@
+"""What to add to a cell's error. Each line is true of this error, and none asks for a call to be made again."""
+
+import re
+import sys
+
+from invocant.core import grants, prompt
+from invocant.core.frame import Frame
+from invocant.values import shapes
+from invocant.values.causes import Failure
+
+
+def advice(frame: Frame, code: str, failure: Failure) -> list[str]:
+    lines = [
+        grants.explain(frame, cause) or _worded(cause.kind, cause.subject, cause.detail) for cause in failure.causes
+    ]
+    if not lines:  # a cause says more than a pattern can, and a tool's error is the tool's to explain
+        error = re.sub(r"\A(?:line \d+\b.*\n)*+", "", failure.text)[:2_000]
+        lines = [_shape(error, frame.returns) or _missing_name(error, code) or _hint(error)]
+    return list(filter(None, lines))
+
+
+def is_mismatch(error: str) -> bool:
+    return error.startswith(prompt.note("mismatch", problem=""))
+
+
+def _worded(kind: str, subject: str = "", detail: str = "") -> str:
+    return str(prompt.wording("feedback")["causes"].get(kind, "")).format(subject=subject, detail=detail)
+
+
+def _shape(error: str, returns: str | None) -> str:
+    """The shape to return, if the value was refused or its record could not be built."""
+    shape = shapes.line_in(returns)
+    unbuilt = re.match(r"TypeError: (\w+)\.__(?:init|new)__\(\) ", error)
+    return _worded("shape", shape) if shape and (is_mismatch(error) or (unbuilt and f"{unbuilt[1]}(" in shape)) else ""
+
+
+def _missing_name(error: str, code: str) -> str:
+    if not (found := re.match(r"NameError: name '(\w+)' is not defined$", error)):
+        return ""
+    name = found[1]
+    if name in ("final_answer", "FINAL"):
+        return _worded("no_final_answer", name)
+    if not re.search(rf"\b{name}[.(]", code):
+        return _worded("no_variable", name)
+    if name in ("np", "pd", "pl") and f"{name}." in code and not re.search(rf"\bas {name}\b|\b{name} =", code):
+        return _worded("not_installed", name)  # or the cell would have imported it
+    return _worded("not_imported" if name in sys.stdlib_module_names and f"{name}." in code else "not_defined", name)
+
+
+def _hint(error: str) -> str:
+    hints: dict[str, str] = prompt.wording("feedback")["hints"]
+    return next((hint for pattern, hint in hints.items() if re.match(pattern, error)), "")

@@ -1,0 +1,91 @@
+"""Whether a reply in a conversation, with no `<run>` block, is the answer or bare code."""
+
+import ast
+import enum
+import re
+
+from invocant.core.syntax import LITERAL, OPENING, SENTENCE, STATEMENT, statements, tree_of
+
+
+class _Kind(enum.Enum):
+    ACTS = enum.auto()
+    INERT = enum.auto()  # Python that does nothing, as a word or a number is
+    UNCLEAR = enum.auto()  # starts as Python does, but has a syntax error or is too long to parse
+    PROSE = enum.auto()
+
+
+def is_program(text: str) -> bool:
+    """Whether it starts by returning, or is nothing but statements, of which one does something."""
+    kinds: set[_Kind] = set()
+    for line in statements(re.sub(r"(?:</code>?|\n`{1,3})\Z", "", text)):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        kind = _kind(line)
+        if not kinds and line.startswith("return") and (kind is _Kind.ACTS or re.match(r"""return f?['"([{]""", line)):
+            return True
+        if kind is _Kind.PROSE:
+            return False
+        kinds.add(kind)
+    return _Kind.ACTS in kinds
+
+
+def final_return(text: str) -> str:
+    """The last line, if that is a `return` at the margin. A fence that is left open makes it an example."""
+    line = text.rpartition("\n")[2]
+    is_return = line.startswith("return ") and _kind(line) is _Kind.ACTS
+    return line if is_return and not text.count("```") % 2 else ""
+
+
+def returns_literal(line: str) -> bool:
+    match tree_of(line):
+        case ast.Module(body=[ast.Return(value=ast.Constant())]):
+            return not re.match("return r?f", line)
+    return False
+
+
+def _kind(raw: str) -> _Kind:
+    line = raw.strip()
+    masked = LITERAL.sub(lambda found: "" if found[0].startswith("#") else '""', line).rstrip()
+    if not (tree := tree_of(_completed(masked))):
+        if not STATEMENT.match(masked) or SENTENCE.search(masked) or masked.endswith((".", "!", "?")):
+            return _Kind.PROSE
+        is_much = len(masked) > 300 or sum(map(masked.count, "([{")) > 12
+        return _Kind.ACTS if is_much and masked[0] not in "([{" else _Kind.UNCLEAR
+    if raw[0] not in " \t" and _reads_as_prose(masked):
+        return _Kind.PROSE
+    return _Kind.ACTS if any(map(_acts, tree.body)) else _Kind.INERT
+
+
+def _completed(line: str) -> str:
+    """One line of a compound statement, with what it needs around it to be parsed."""
+    word = re.split(r"\W", line, maxsplit=1)[0]
+    body = " pass" if line.endswith(":") else ""
+    if line.startswith("@"):
+        return f"{line}\nclass _: pass"
+    if word in ("elif", "else"):
+        return f"if _: pass\n{line}{body}"
+    if word in ("except", "finally"):
+        return f"try: pass\n{line}{body}"
+    if word == "try":
+        return f"{line}{body}\nfinally: pass"
+    if word == "match" and body:
+        return f"{line}\n case _: pass"
+    if word == "case" and ":" in line:
+        return f"match _:\n {line}{body}"
+    return line + body
+
+
+def _reads_as_prose(line: str) -> bool:
+    """Though it parses: "Done", "- one", "Answer: x = 5", "Paris (France)", "O(n)"."""
+    is_label = re.match(r"[A-Z][a-z]++:|[A-Z]\(\w{0,2}(?:\^\d)?\)$|[A-Z]\w*+ \(", line)
+    return bool(is_label or (OPENING.match(line) and not STATEMENT.match(line)))
+
+
+def _acts(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(value=value):
+            calls = [node.func for node in ast.walk(value) if isinstance(node, ast.Call)]
+            return isinstance(value, ast.Await) or any(not isinstance(called, ast.Constant) for called in calls)
+        case ast.AnnAssign(value=None) | ast.Pass() | ast.Break() | ast.Continue() | ast.Raise(exc=None):
+            return False
+    return True

@@ -1,0 +1,57 @@
+"""Turns the model's next reply into a cell."""
+
+from collections.abc import Callable
+
+from invocant.core import prompt
+from invocant.core.frame import Frame
+from invocant.hooks.base import Cell
+from invocant.journal import events
+from invocant.models import native
+from invocant.models.base import Reply
+from invocant.values import shapes
+
+
+class NothingToRun(Exception):
+    """The message is the feedback."""
+
+
+def next_cell(frame: Frame, ask: Callable[[], Reply]) -> Cell:
+    """An answer in prose becomes a cell that returns it, so that it is checked and recorded as any value is."""
+    call = frame.call
+    is_from_version_1 = frame.record.version == 1 and frame.record.reply is not None  # which took no prose
+    reply = ask()
+    if reply.truncated:
+        written = reply.usage.output_tokens if reply.usage else 0
+        call.output_room.grow(max(written, call.model.max_output()))
+        raise NothingToRun(prompt.note("truncated"))
+    if native.has_unrun_call(reply.text):
+        raise NothingToRun(prompt.note("native_call"))
+    if not frame.is_conversation and _is_plain_return(reply.text):
+        return Cell(reply.text.rstrip(), call)
+    return _cell_in(reply.text, frame, frame.is_conversation and not is_from_version_1)
+
+
+def _is_plain_return(text: str) -> bool:
+    """The commonest reply, which is spared the parser and the time that it takes to load."""
+    return text.startswith("return ") and set(text.rstrip()).isdisjoint("\r\n`<") and text.rstrip()[-1] not in ".!?"
+
+
+def _cell_in(text: str, frame: Frame, takes_prose: bool) -> Cell:
+    from invocant.core.parts import read
+
+    reading = read(text, takes_prose)
+    if reading.code:
+        if reading.note:
+            frame.write(events.Notice(prompt.note(reading.note)))
+        return Cell(reading.code, frame.call)
+    if not reading.answer:
+        raise NothingToRun(prompt.note(reading.note or ("no_answer" if frame.is_conversation else "no_code")))
+    if shapes.given_fields(shapes.core(frame.call.returns)):  # or any remark would pass for a record's only field
+        raise NothingToRun(not_prose(frame))
+    return Cell(f"return {reading.answer!r}", frame.call, is_prose=True)
+
+
+def not_prose(frame: Frame) -> str:
+    """The feedback on prose that the return type does not admit."""
+    name = str(frame.returns).partition("\n")[0]
+    return prompt.note("not_prose", returns=name, shape=shapes.line_in(frame.returns) or f"return <{name}>")
