@@ -1,37 +1,85 @@
-"""What a model is told about a file or a folder. This runs in the sandbox, so the host parses no file of a user's."""
+"""What a model is told about a file or a folder: what it holds, what is odd about it, and how to read it.
 
-import os
+This runs in the sandbox, so the host parses no file of a user's. The libraries of a format load when it is met.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 
+from invocant.values.files import database, delimited, documents, folder, parquet, pdf, text, workbook
+from invocant.values.files.report import Report, Unfit, note, quoted
 from invocant.values.locks import first_bytes
 
-LOADERS = {".json": "json.loads({}.read_text())", ".jsonl": "[json.loads(line) for line in {}.open()]"}
+
+@dataclass(frozen=True)
+class _Format:
+    title: str
+    magic: bytes
+    describe: Callable[[Path, str], Report]
+    libraries: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()  # where the first bytes do not tell
+
+
+_FORMATS = (
+    _Format("a SQLite database", b"SQLite format 3\0", database.describe),
+    _Format("a Parquet table", b"PAR1\x15", parquet.describe, ("pyarrow",)),
+    _Format("a PDF", b"%PDF-", pdf.describe, ("pypdf",)),
+    _Format("an Excel workbook", b"PK\3\4", workbook.describe, ("openpyxl", "pandas"), (".xlsx", ".xlsm")),
+    _Format("a ZIP archive", b"PK\3\4", folder.describe_archive),
+)
 
 
 def describe(path: Path, name: str) -> str:
     """The preview of `path`, which model code knows as `name`. It bounds its own length, and must not be cut."""
     if path.is_dir():
-        return _folder(path, name)
-    if not path.is_file():  # opening a pipe would block, or eat what it holds
+        report = folder.describe(path, name)
+        title = f"Path of a folder that holds {report.summary}"
+    elif path.is_file():
+        with warnings.catch_warnings(action="ignore"):
+            report = _file(path, name)
+        about = f"{path.suffix} file ({path.stat().st_size} bytes)".lstrip()  # shown its name, a model opens that
+        title = f"Path of a {about}: {report.summary}"
+    else:  # opening a pipe would block, or eat what it holds
         return f"Path of {path.name!r}, which {'is not a regular file' if path.exists() else 'does not exist'}"
-    head = first_bytes(path, 4096)
-    about = f"{path.suffix} file ({path.stat().st_size} bytes)".lstrip()  # shown the file's name, a model opens that
-    if b"\0" in head:
-        return f"Path of a binary {about}, which starts {head[:16]!r}"
+    advice = [f"Read it with {report.expression}"] if report.expression else []
+    return "\n  ".join([title, *report.body(), *advice]).encode(errors="backslashreplace").decode()
+
+
+def _file(path: Path, name: str) -> Report:
+    head = first_bytes(path, 32)
+    if not head:
+        return Report("empty")
+    for form in _FORMATS:
+        if head.startswith(form.magic) and (not form.suffixes or path.suffix.lower() in form.suffixes):
+            return _of_format(form, path, name)
+    sample = text.sample_of(path)
+    if sample is None:
+        return Report(f"binary data, which starts {head[:16]!r}")
+    report = _of_text(path, sample, name)
+    report.notes[:0] = sample.caveats()
+    return report
+
+
+def _of_format(form: _Format, path: Path, name: str) -> Report:
+    if missing := [library for library in form.libraries if not find_spec(library)]:
+        return Report(form.title, notes=[note("needs", library=missing[0])])
+    try:
+        return form.describe(path, name)
+    except Exception as error:  # each library has errors of its own for a damaged or locked file
+        return Report("not examined", notes=[note("unreadable", kind=form.title, error=quoted(error, 160))])
+
+
+def _of_text(path: Path, sample: text.Sample, name: str) -> Report:
     suffix = path.suffix.lower()
-    lines = [line[:450] for line in head.decode("utf-8-sig", "replace").splitlines()[:4]]
-    load = LOADERS.get(suffix, "{}.read_text().splitlines()")
-    if suffix == ".csv":
-        load = "pd.read_csv({})" if find_spec("pandas") else "list(csv.DictReader({}.open(encoding='utf-8-sig')))"
-    return "\n  ".join([f"Path of a {about}, which starts:", *lines, f"Read it with {load.format(name)}"])
-
-
-def _folder(path: Path, name: str) -> str:
-    with os.scandir(path) as entries:
-        names = sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in islice(entries, 1000))
-    listed = ", ".join(map(repr, names[:12])) or "nothing"
-    more = ", ..." if len(names) > 12 else ""
-    usage = f"Each path in {name}.iterdir() has .name, .read_text() and .stat().st_size"
-    return f"Path of a folder that holds {listed}{more}\n  {usage}"
+    report = text.describe(sample, name)
+    try:
+        if suffix in documents.SUFFIXES:
+            return documents.describe(sample, name, suffix)
+        if suffix in delimited.SUFFIXES + delimited.VAGUE_SUFFIXES and sample.text.strip():
+            return delimited.describe(path, sample, name)
+    except Unfit as unfit:
+        report.notes += unfit.args
+    return report
