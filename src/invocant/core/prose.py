@@ -6,6 +6,8 @@ import re
 
 from invocant.core.syntax import LITERAL, OPENING, SENTENCE, STATEMENT, statements, tree_of
 
+_CALLABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.Lambda)
+
 
 class _Kind(enum.Enum):
     ACTS = enum.auto()
@@ -44,8 +46,8 @@ def returns_literal(line: str) -> bool:
 
 
 def _kind(raw: str) -> _Kind:
-    line = raw.strip()
-    masked = LITERAL.sub(lambda found: "" if found[0].startswith("#") else '""', line).rstrip()
+    masked = LITERAL.sub(lambda found: "" if found[0].startswith("#") else '""', raw)
+    masked = " ".join(masked.replace("\\\n", " ").split())
     if not (tree := tree_of(_completed(masked))):
         if not STATEMENT.match(masked) or SENTENCE.search(masked) or masked.endswith((".", "!", "?")):
             return _Kind.PROSE
@@ -85,7 +87,8 @@ def _acts(statement: ast.stmt) -> bool:
     match statement:
         case ast.Expr(value=value):
             calls = [node.func for node in ast.walk(value) if isinstance(node, ast.Call)]
-            return isinstance(value, ast.Await) or any(not isinstance(called, ast.Constant) for called in calls)
+            # Not "2(x + 1)", nor a link: "[docs](example.com)".
+            return isinstance(value, ast.Await) or any(isinstance(called, _CALLABLE) for called in calls)
         case ast.AnnAssign(value=None) | ast.Pass() | ast.Break() | ast.Continue() | ast.Raise(exc=None):
             return False
     return True
