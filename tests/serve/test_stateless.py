@@ -41,6 +41,15 @@ def test_the_answer_is_the_returned_value(serve):
     assert text(chat(server, "hi", completion.choices[0].message, "return 1")) == "1"
 
 
+def test_prose_is_the_answer_and_its_example_does_not_run():
+    paid = []
+    answer = "Paid. You can do it yourself:\n```python\npay(2)\n```"
+    with in_thread(App(Agent(Scripted(["<run>\npay(1)\n</run>", answer] * 2), pay=paid.append))) as server:
+        assert text(chat(server, "Pay.")) == answer
+        assert server.client().responses.create(input="Pay.", store=False).output_text == answer
+    assert paid == [1, 1]
+
+
 def test_nothing_is_stored(tmp_path, monkeypatch):
     monkeypatch.delenv("INVOCANT_STORE")
     monkeypatch.setattr("platformdirs.user_data_path", lambda name: tmp_path / "data")
