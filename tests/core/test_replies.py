@@ -9,7 +9,7 @@ from support.script import play
 
 from invocant import Agent, Hook, MessageId, Reject, invoke
 from invocant.core.parts import read
-from invocant.models.content import Content, Text, UnrunCall
+from invocant.models.content import Content, Text
 from invocant.testing import Reply, Scripted
 
 F = "```"
@@ -249,9 +249,10 @@ class Edit(Hook):
         return replace(reply, text=reply.text.replace("pay(1)", "pay(2)"))
 
 
-def test_a_native_call_holds_back_the_code_beside_it_though_a_hook_has_edited_the_reply():
-    reply = Reply(Content.of([Text(fenced("pay(1)")), UnrunCall("search", "{}")]))
-    assert paid_by(reply, Edit()) == ("again", [])
+@every_form
+@pytest.mark.parametrize("last", ["pay(1)", "paid = pay(1)"])
+def test_repeated_code_runs_once_though_a_hook_has_made_one_text_of_the_parts(form, last):
+    assert paid_by(Reply(Content.of([Text(form("pay(1)")), Text(form(last))])), Edit()) == ("again", [2])
 
 
 def test_whatever_is_inside_a_fence_of_an_answer_never_runs():

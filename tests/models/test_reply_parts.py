@@ -167,7 +167,6 @@ def test_geminis_malformed_call_is_named_through_litellm():
         ([said("pay(1)", "commentary"), said("", "final_answer", "msg_2")], [1]),
         ([said("I will pay now.", "commentary"), said("pay(1)", "final_answer", "msg_2")], [1]),
         ([said("```python\npay(1)\n```", "commentary"), said("pay(2)", "final_answer", "msg_2")], [1, 2]),
-        ([said("Next:\n```python\npay(1)\n```", "commentary"), said("r = pay(1)", "final_answer", "msg_2")], [1]),
         ([said("pay(1)", "final_answer"), said("pay(1)", "final_answer", "msg_2")], [1]),
         ([said("pay(1)", "final_answer")] * 2, [1]),
         ([said("pay(1)\npay(1)", "final_answer")], [1, 1]),
@@ -177,3 +176,12 @@ def test_the_code_in_each_message_of_a_response_runs_once(items, expected, optio
     paid, later = play("openai-responses", lambda request: output(request, items), options)
     assert paid == expected
     assert [item["id"] for item in later if "id" in item] == list(dict.fromkeys(item["id"] for item in items))
+
+
+@streamed_or_not
+def test_code_that_the_final_message_builds_on_runs_once(options):
+    items = [said("Next:\n```python\npay(1)\n```", "commentary"), said("r = pay(1)", "final_answer", "msg_2")]
+    paid, later = play("openai-responses", lambda request: output(request, items), options)
+    assert paid == [1]
+    # A hook is shown the reply without the repeat, and a reply that has changed goes back as plain text.
+    assert [item["id"] for item in later if "id" in item] == ([] if options else ["msg_1", "msg_2"])

@@ -83,7 +83,13 @@ class _Steps:
         if reply.usage and reply.usage.prompt_tokens:
             request.call.measured = (request.model, request.messages, reply.usage.prompt_tokens)
             self._window.counted(request.messages, reply.usage.prompt_tokens)
-        return reply
+        return self._safe_to_edit(reply) if self._may_be_edited and isinstance(reply.text, Content) else reply
+
+    def _safe_to_edit(self, reply: Reply) -> Reply:
+        """A hook's edit makes one text of the parts, and code that two of them hold would then run twice."""
+        from invocant.core.parts import without_repeats
+
+        return replace(reply, text=without_repeats(reply.text, self._frame.is_conversation))
 
     def _charge(self, request: Request, usage: Usage | None) -> None:
         """If the provider did not say what it billed, what was reserved is charged."""

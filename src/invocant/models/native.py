@@ -25,7 +25,6 @@ class NativeCall(NamedTuple):
 
 
 UNREADABLE = NativeCall("", "")
-_UNRUN = UnrunCall("", "").text
 
 
 def parse(generation: str) -> NativeCall:
@@ -43,8 +42,7 @@ def text_of(said: str, calls: Iterable[NativeCall]) -> str:
 
 
 def has_unrun_call(content: str) -> bool:
-    """By its text, which is still there when a hook's edit has made one text of the parts."""
-    return f"\n{_UNRUN}" in f"\n{content}"
+    return any(isinstance(part, UnrunCall) for part in parts_of(content))
 
 
 def _as_part(call: NativeCall) -> Part:
