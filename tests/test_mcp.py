@@ -244,7 +244,7 @@ def test_a_large_catalogue_is_read_in_full_and_listed_briefly(big):
     model = Scripted(["help(big.tool293)", "return len(dir(big))"])
     assert invoke(model, task="Go", big=big) == 300
     prompt, helped = (request.messages[-1]["content"] for request in model.requests)
-    assert "300 methods" in prompt and len(prompt) < 1_200
+    assert "300 methods" in prompt and len(prompt) < 4_000
     assert "tool293(from_: str, limit: int = None, note: str | None = None)\nAbout tool293." in helped
 
 

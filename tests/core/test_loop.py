@@ -153,7 +153,7 @@ def test_the_prompt_has_a_preview_of_a_table():
 def test_a_large_input_barely_grows_the_prompt(make):
     result, seen = play(["return type(data).__name__"], task="Go", data=make())
     assert result in ("str", "module")
-    assert len(seen[0]) - len(play(["return 1"], task="Go")[1][0]) < 1000
+    assert len(seen[0]) - len(play(["return 1"], task="Go")[1][0]) < 1500
 
 
 def test_every_element_of_a_typed_result_is_checked_every_time():

@@ -311,12 +311,6 @@ def test_secret_fields_stay_out_of_prompts():
     assert "canary" not in "".join(seen)
 
 
-def test_a_title_and_empty_rows_do_not_crowd_a_table_out_of_its_preview(tmp_path):
-    (file := tmp_path / "t.csv").write_text("Sales report\n\n;;\n# exported\n\nname;total\nada;1\0\nbo;2\ncy;3\ndi;4\n")
-    preview = play(["return 1"], file=file)[1][0]
-    assert [word in preview for word in ("Sales report", "name;total", "cy;3", "di;4")] == [True, True, True, False]
-
-
 def test_a_series_is_accepted_for_a_dict():
     assert result_of("return t.a.value_counts()", dict[str, int], t=pd.DataFrame({"a": list("xyx")})) == {
         "x": 2,

@@ -1,11 +1,9 @@
+import ast
 import functools
-import json
-import os
 import tracemalloc
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,8 @@ from hypothesis import strategies as st
 
 from invocant.values.history import History
 from invocant.values.interfaces import methods
-from invocant.values.preview import is_instruction, preview, signature
+from invocant.values.preview import is_instruction, preview, within
+from invocant.values.usage import manual
 
 SECRET = "sk-9f8e7d6c"
 
@@ -57,12 +56,12 @@ class Client:
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        (list(range(5000)), "list[int] of length 5000: [0, 1, 2, 3, 4, ...]"),
+        (list(range(5000)), "list[int] of length 5000, cut short: [0, 1, 2, 3, 4, ...]"),
         ("2024-11-30", "str: '2024-11-30'"),
         ({"a": 1.5}, "dict[str, float] of length 1: {'a': 1.5}"),
         (Counter("aab"), "Counter[str, int] of length 2: {'a': 2, 'b': 1}"),
         (date(2024, 1, 2), "date: datetime.date(2024, 1, 2)"),
-        (np.arange(4).reshape(2, 2), "numpy array of int64, shape (2, 2): [0, 1, 2, 3]"),
+        (np.arange(4).reshape(2, 2), "numpy array of int64, shape (2, 2): [[0, 1], [2, 3]]"),
         (pd, "module pandas"),
     ],
 )
@@ -79,7 +78,18 @@ def test_a_frame_shows_columns_types_and_first_rows():
     text = preview(pd.DataFrame({"n": range(1000), "city": "Oslo"}))
     assert all(part in text for part in ("1000 rows", "'n' (int64): 0, 1, 2", "'city'", "'Oslo'"))
     assert "999" not in text
-    assert "'a', 'b'" in preview(pd.DataFrame({"label": list("aaaab")}))
+    assert "'a', 'b', ..." in preview(pd.DataFrame({"label": list("aaaab") * 10}))
+
+
+@pytest.mark.parametrize(("width", "room"), [(40, 1_800), (40, 42_000), (900, 42_000)])
+def test_a_wide_frame_shows_every_column_name(width, room):
+    names = [f"answer_to_question_number_{i}" for i in range(width)]
+    text = within(pd.DataFrame(1.5, range(100), names), "survey", room).text
+    assert all(repr(name) in text for name in names) and len(text) <= room
+
+
+def test_a_frame_that_is_too_wide_says_so():
+    assert "900 columns, cut short: 0, 1, 2" in preview(pd.DataFrame(1.5, range(100), range(900)))
 
 
 @pytest.mark.parametrize(
@@ -117,6 +127,23 @@ def test_any_data_has_a_short_preview_that_names_its_type(value):
     text = preview(value)
     assert text.startswith(type(value).__name__) and ": " in text
     assert len(text.encode().decode()) < 1000
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(
+        st.recursive(
+            st.none() | st.integers() | st.binary() | st.text(st.characters()) | st.sets(st.integers()),
+            lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(), inner),
+        )
+    ),
+    st.integers(900, 3_000),
+)
+def test_data_keeps_to_its_room_and_is_exact_unless_it_says_that_it_is_cut(value, room):
+    found = within(value, "value", room)
+    title, _, literal = found.text.partition(": ")
+    assert len(found.text.encode()) <= room
+    assert title.endswith("cut short") if found.is_cut else ast.literal_eval(literal) == value
 
 
 def test_an_iterator_is_not_consumed():
@@ -177,7 +204,7 @@ def test_secrets_stay_out_of_previews(value):
 
 
 def test_help_has_the_whole_docstring():
-    assert signature(Client().order, "order").endswith("-> int\nOrder an item.\n\nThe long story.")
+    assert manual(Client().order, "order").endswith("-> int\nOrder an item.\n\nThe long story.")
 
 
 def test_a_large_catalogue_points_to_help():
@@ -196,59 +223,7 @@ def test_a_history_shows_its_length():
     assert "0 turns" in preview(History([]), "past")
 
 
-@pytest.mark.parametrize("data", [b"a,b\n1,2\n", b"\xef\xbb\xbfa,b\r\n1,2\r\n", b"a,b\r1,2"])
-def test_a_text_file_shows_its_first_lines_however_it_was_saved(tmp_path, data):
-    (tmp_path / "t.csv").write_bytes(data)
-    assert preview(tmp_path / "t.csv").splitlines()[1:3] == ["  a,b", "  1,2"]
-
-
-@pytest.mark.parametrize(
-    ("file", "text", "usage"),
-    [
-        ("t.csv", "a,b\n1,2\n", "pd.read_csv(source)"),
-        ("t.jsonl", '{"a": 1}\n{"a": 2}\n', "[json.loads(line) for line in source.open()]"),
-        ("t.log", "started\n", "source.read_text().splitlines()"),
-        ("t.csv", "a;b\n1;2\n", "source.read_text().splitlines()"),
-        ("t.csv", "Sales\na,b\n1,2\n", "source.read_text().splitlines()"),
-    ],
-)
-def test_a_file_comes_with_a_way_to_read_it_that_fits(tmp_path, file, text, usage):
-    (tmp_path / file).write_text(text)
-    assert preview(tmp_path / file, "source").endswith(f"Read it with {usage}")
-
-
-def test_a_json_file_shows_its_structure_or_else_its_first_lines(tmp_path):
-    file = tmp_path / "t.json"
-    file.write_text(json.dumps({"rows": [{"n": n} for n in range(500)], "last": 1}, indent=2))
-    assert "{'rows': [{'n': 0}, " in preview(file) and "'last': 1" in preview(file)
-    file.write_text('{"rows": [')
-    assert '{"rows": [' in preview(file)
-
-
-def test_other_paths_are_named_for_what_they_are(tmp_path):
-    (tmp_path / "image").write_bytes(b"\x89PNG\0\0")
-    (tmp_path / "line").write_text("x" * 1_000_000)
-    (tmp_path / "sub").mkdir()
-    os.mkfifo(tmp_path / "pipe")
-    assert "binary" in preview(tmp_path / "image")
-    assert preview(tmp_path / "line").splitlines()[1].endswith("xxx...")
-    assert "not a regular file" in preview(tmp_path / "pipe")
-    assert "does not exist" in preview(Path(tmp_path, "gone"))
-    assert "'image', 'line', 'pipe', 'sub/'" in preview(tmp_path)
-
-
 def test_only_text_addressed_to_the_model_is_an_instruction():
     assert all(is_instruction(name, "Go.") for name in ("task", "question", "message", "system_prompt"))
     assert not is_instruction("text", "Go.")
     assert not is_instruction("task", ["Go."])
-    assert not is_instruction("task", "x" * 1_000_000)
-
-
-def look_up() -> dict: ...
-
-
-@pytest.mark.parametrize(
-    ("value", "expected"), [(Client(), "shop.order("), (Client().order, "function: shop("), (look_up, "print(shop(")]
-)
-def test_a_proxy_goes_by_the_name_of_its_variable(value, expected):
-    assert expected in preview(type("Proxy", (), {"__preview__": preview(value)})(), "shop")

@@ -56,7 +56,7 @@ def test_the_model_is_shown_the_library_and_the_columns(table):
     assert f"{kind} of 3 rows and 3 columns:" in told(model, 0)
     assert "): 1.5, 9.0, 2.5\n" in told(model, 0)
     assert f"{{2026: <{kind} of 3 rows, columns ['region', 'euros', 'tags']>}}" in told(model, 0)
-    assert "which starts [1.5, 9.0, 2.5]" in told(model, 0)
+    assert ": [1.5, 9.0, 2.5]" in told(model, 0)
 
 
 def test_tables_become_json_data():

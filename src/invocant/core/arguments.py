@@ -18,6 +18,8 @@ from invocant.sandbox.boundary import tools
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.values import returns
 
+TABLE_FILES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
+
 
 class BadInput(UsageError):
     """An input cannot be given to model code. If a tool made the call, the tool may handle this."""
@@ -113,10 +115,12 @@ def encode(boundary: Boundary, name: str, value: Any, encoding: Encoding, on_pat
 
 
 def has_tables(inputs: dict[str, Any]) -> bool:
-    """Whether an input, or the first item in one, is a pandas object."""
+    """Whether an input, or the first item in one, is a pandas object or a file that pandas will read."""
     for value in inputs.values():
         if type(value) in (dict, list):
             value = next(iter(value.values() if type(value) is dict else value), None)
         if type(value).__module__.partition(".")[0] == "pandas":
+            return True
+        if isinstance(value, Path) and value.suffix.lower() in TABLE_FILES:
             return True
     return False

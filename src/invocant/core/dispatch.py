@@ -16,7 +16,8 @@ from invocant.sandbox.link import Abort
 from invocant.values import codec, protocol
 from invocant.values.channel import MAIN, Closed
 from invocant.values.exceptions import DeadReference
-from invocant.values.preview import preview, signature
+from invocant.values.fitting import MAX_ROOM
+from invocant.values.preview import within
 from invocant.values.protocol import STOP, EffectResult, Packet
 
 
@@ -61,7 +62,7 @@ class Dispatcher:
                 rows = self._journal.turns(call, message.first, message.last) if call.root == self._root else []
                 return protocol.TurnRows(rows)
             case protocol.Describe():
-                return protocol.Said(self._describe(message))
+                return self._describe(message)
             case protocol.GetInput():
                 opened = self._journal.opening(self._root, message.entry)
                 return protocol.Encoded(opened.inputs.get(message.name, b"") if opened else b"")
@@ -128,16 +129,18 @@ class Dispatcher:
             frame.write(events.WentOutside(message.step))
             self._journal.commit(sync=True)
 
-    def _describe(self, message: protocol.Describe) -> str:
+    def _describe(self, message: protocol.Describe) -> protocol.Description:
         try:
             lent = self._shared.boundary.find(message.reference)
             subject = tools.bind(lent, "call", message.method) if message.method else lent.value
         except (DeadReference, AttributeError) as error:
-            return f"<{error}>"
-        name = f"{lent.name}.{message.method}" if message.method else lent.name
-        if message.in_full and (message.method or lent.is_function):
-            return signature(subject, name)
-        return preview(subject, name)
+            return protocol.Description(f"<{error}>")
+        name = message.name or (f"{lent.name}.{message.method}" if message.method else lent.name)
+        if message.room is None and (message.method or lent.is_function):
+            from invocant.values import usage
+
+            return protocol.Description(usage.manual(subject, name))
+        return protocol.Description(*within(subject, name, min(message.room or MAX_ROOM, MAX_ROOM)))
 
 
 def _follow_blocks(frame: Frame, message: protocol.UseObject, result: EffectResult) -> None:

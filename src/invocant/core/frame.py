@@ -1,10 +1,10 @@
 """One attempt at a call, as the loop sees it: its settings, its record and its namespace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from invocant.core import prompt
+from invocant.core import prompt, showing
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
 from invocant.core.task import Briefing
@@ -14,7 +14,7 @@ from invocant.journal.callid import SESSION, CallId
 from invocant.journal.events import CellDone, RunEvent
 from invocant.replay.namespace import Namespace
 from invocant.sandbox.boundary.lending import Boundary
-from invocant.values.protocol import Announcement
+from invocant.values.protocol import Announcement, Input
 
 
 @dataclass(eq=False)
@@ -50,10 +50,11 @@ class Frame:
         self.stop = namespace.stop
         self.is_conversation = settings.is_conversation or self.id == SESSION
         self.briefing = Briefing(call, settings, returns, self.is_conversation)
-        self.standing: str | None = None  # in a session, the part of the prompt that every message shares
+        self.standing: Callable[[], showing.Views] | None = None  # in a session, the inputs that every message has
         self.types = b""  # stand-in classes for its namespace
         self.last_output = ""  # of this turn's cell, in case a hook rejects its outcome
         self._value_of = value_of
+        self._handed_over: dict[str, Input] = {}  # as the last cell announced them
 
     @property
     def traffic(self) -> int:
@@ -63,14 +64,15 @@ class Frame:
     def write(self, event: RunEvent) -> None:
         self.journal.append(self.id, event)
 
-    def task(self, instructions: dict[str, str], previews: dict[str, str], unseen: Mapping[str, int] = {}) -> str:
-        """The message that starts the call. `unseen` has the size of each input that is data and not shown whole."""
-        has_tools = self.call is self.shared.root and bool(self.shared.boundary.lent)
-        return self.briefing.task(instructions, previews, unseen, has_tools)
+    def open(self, opened: events.Opened, shown: showing.Views) -> None:
+        """Record the inputs, with the message that starts the call. `opened` has all but that."""
+        has_short = any(view.short for view in shown.values())
+        short = self._task(showing.shortened(shown)) if has_short else ""
+        self.write(opened.changed(prompt=self._task(shown), short_prompt=short))
 
-    def standing_task(self, instructions: dict[str, str], previews: dict[str, str]) -> str:
-        """What every message of a session shares."""
-        return self.briefing.standing(instructions, previews)
+    def _task(self, shown: showing.Views) -> str:
+        has_tools = self.call is self.shared.root and bool(self.shared.boundary.lent)
+        return self.briefing.task(*showing.briefed(shown), has_tools)
 
     def execute(self, cell: Cell) -> Outcome:
         done = self.namespace.execute(cell.code)
@@ -81,10 +83,8 @@ class Frame:
             return Outcome(done.output, prompt.note("mismatch", problem=str(error)))
 
     def hand_over(self, inputs: dict[str, Any]) -> None:
-        instructions = {name: text for name, text in inputs.items() if isinstance(text, str)}
-        previews = {name: held.preview for name, held in inputs.items() if isinstance(held, Held)}
-        task = self.task(instructions, previews)
-        self.write(events.Opened("handover", task, self.record.turn_count, types=self.types, version=events.VERSION))
+        opened = events.Opened("handover", "", self.record.turn_count, types=self.types, version=events.VERSION)
+        self.open(opened, showing.of_hand_over(self.namespace, self.call.model, self._handed_over, inputs))
         self.namespace.sync()
 
     def end_turn(self) -> None:
@@ -98,7 +98,7 @@ class Frame:
             case "returned":
                 return Outcome(done.output, returned=True, value=self._value_of(done))
             case "handover":
-                inputs = Announcement.decode(done.value).inputs
+                inputs = self._handed_over = Announcement.decode(done.value).inputs
                 shown = {name: given.text if given.in_full else Held(given.text) for name, given in inputs.items()}
                 return Outcome(done.output, hand_over=shown)
             case "gave_up":

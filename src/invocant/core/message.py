@@ -1,12 +1,12 @@
 """A message to a session: a call that goes on in the record and the namespace of those before it."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from invocant.core import loop, prompt
+from invocant.core import loop, prompt, showing
 from invocant.core.arguments import Arguments, Encoding, encode
 from invocant.core.frame import Frame
 from invocant.core.root import Root
@@ -19,7 +19,7 @@ from invocant.journal.journal import Journal
 from invocant.options import Option
 from invocant.replay.identity.marks import Identity, data_digest
 from invocant.sandbox.boundary.lending import Boundary
-from invocant.values.inputs import describe
+from invocant.values.preview import is_instruction
 
 MAX_VARIABLES = 2_000  # characters of their names and types that are kept for `/vars`
 
@@ -56,8 +56,7 @@ class SessionMessage(Root):
         return Encoding(name, 1 if self._is_as_in_version_1(name) else events.VERSION)
 
     def open(self, frame: Frame, attempt: CallId) -> None:
-        presets = {name: value for name, value in frame.call.inputs.items() if name in self.arguments.presets}
-        frame.standing = frame.standing_task(*describe(presets)) if presets else ""
+        frame.standing = cache(partial(self._standing, frame))
         frame.namespace.may_hand_over = False
         super().open(frame, attempt)
 
@@ -69,10 +68,10 @@ class SessionMessage(Root):
         digests = {name: sha256(value).digest() for name, value in opened.inputs.items() if name in presets}
         changed = {name: digest for name, digest in digests.items() if digest != record.digests.get(name)}
         given = {name: value for name, value in opened.inputs.items() if name in changed or name not in presets}
-        instructions, previews = describe({name: frame.call.inputs[name] for name in given})
-        task, marks = frame.task(instructions, previews), self.arguments.identity.marks
-        frame.write(opened.changed(form="message", prompt=task, inputs=given, digests=changed, marks=marks))
-        said = "\n".join(text for name, text in instructions.items() if name not in presets)
+        inputs = {name: frame.call.inputs[name] for name in given}
+        opened = opened.changed(form="message", inputs=given, digests=changed, marks=self.arguments.identity.marks)
+        frame.open(opened, self.views(frame, inputs, opened.grants))
+        said = "\n".join(text for name, text in inputs.items() if name not in presets and is_instruction(name, text))
         frame.write(events.TurnEnded(llm_response="", repl_output=f"User: {said}"))
 
     def play(self, frame: Frame) -> Any:
@@ -97,6 +96,14 @@ class SessionMessage(Root):
         self.journal.append(SESSION, ended.changed(variables=self._variables))
         if ended.final and record.checkpoint:
             self.journal.save(rebase=SESSION if record.checkpoint.steps == record.count else None)
+
+    def _standing(self, frame: Frame) -> showing.Views:
+        """The presets, for a fresh window. They share the room with this message's inputs."""
+        presets = self.arguments.presets
+        if not presets:
+            return {}
+        shown = showing.of_root(frame.call.inputs, frame.call.model, frame.namespace.tree.survey, frame.stop)
+        return {name: view for name, view in shown.items() if name in presets}
 
     def _displace_the_last(self, frame: Frame) -> None:
         """It was cut short, and will not go on."""

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from invocant.blocks import entered, follow_work
-from invocant.core import prompt
+from invocant.core import prompt, showing
 from invocant.core.arguments import Arguments, BadInput, Encoding, Packed, has_tables
 from invocant.core.dispatch import Dispatcher
 from invocant.core.frame import Frame, Shared
@@ -24,8 +25,8 @@ from invocant.models.model import Model, default_model
 from invocant.replay.recovery import RootNamespace
 from invocant.replay.tree import Tree
 from invocant.sandbox.policy import SandboxOption
+from invocant.sandbox.survey import Survey
 from invocant.values.codec import Untransferable
-from invocant.values.inputs import describe
 from invocant.values.preview import preview
 
 PATIENT, HASTY = 30, 0.5  # seconds to wait, as a call ends, for the work that it has in flight
@@ -134,7 +135,13 @@ class Root(Lifecycle):
 
     def begin(self, frame: Frame, opened: events.Opened) -> None:
         """Record the inputs. `opened` has all but the prompt."""
-        frame.write(opened.changed(prompt=frame.task(*describe(frame.call.inputs))))
+        frame.open(opened, self.views(frame, frame.call.inputs, opened.grants))
+
+    def views(self, frame: Frame, inputs: dict[str, Any], grants: list[str]) -> showing.Views:
+        """What the prompt shows of these inputs. `grants` are the paths among them."""
+        survey = Survey(self.settings.backend, partial(map, Path, grants), has_tables(frame.call.inputs))
+        with closing(survey):  # so that its memory is free for the call
+            return showing.of_root(inputs, frame.call.model, survey, frame.call.stop)
 
     def encoding_of(self, attempt: CallId, name: str) -> Encoding:
         return Encoding(f":{name}", self.version_of(attempt))

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
+from invocant.core import showing
 from invocant.core.frame import Frame
 from invocant.core.lifecycle import Lifecycle, drive
 from invocant.core.settings import Settings
@@ -22,7 +23,6 @@ from invocant.replay.namespace import Namespace
 from invocant.sandbox.boundary import tools
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.values.codec import Untransferable
-from invocant.values.inputs import describe
 from invocant.values.preview import preview
 from invocant.values.protocol import STOP, Announcement, Cap, EffectResult
 
@@ -62,6 +62,7 @@ class SubCall(Lifecycle):
         self._lane = lane
         self._token = token
         self._returns = announced.returns
+        self._announced = announced.inputs
         self._boundary = parent.shared.boundary
         self._attempts: list[_Attempt] = []
         self._inputs = {n: Shown(self._boundary, i.text, i.copy, i.in_full) for n, i in announced.inputs.items()}
@@ -93,16 +94,13 @@ class SubCall(Lifecycle):
 
     def open(self, frame: Frame, attempt: CallId) -> None:
         inputs = frame.call.inputs
-        kept = {name: shown for name, shown in self._inputs.items() if shown.is_still(inputs.get(name, self))}
+        kept = {n: self._announced[n] for n, given in self._inputs.items() if given.is_still(inputs.get(n, self))}
         edits = {name: value for name, value in inputs.items() if name not in kept}
         encoded = {name: self._encode(value, f"{attempt} {name}", name) for name, value in edits.items()}
         if not frame.record.count:
-            instructions, previews = describe(edits)
-            for name, shown in kept.items():
-                (instructions if shown.in_full else previews)[name] = shown.text
             opened = events.Opened(
                 form="call",
-                prompt=frame.task(instructions, previews),
+                prompt="",
                 turn=0,
                 inputs=encoded,
                 opening=attempt,
@@ -111,7 +109,7 @@ class SubCall(Lifecycle):
                 drop=[name for name in self._inputs if name not in inputs],
                 version=events.VERSION,
             )
-            frame.write(opened)
+            frame.open(opened, showing.of_sub_call(frame.namespace, frame.call.model, kept, edits))
         frame.namespace.sync()
 
     def deliver(self, value: Any) -> EffectResult:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from invocant.core import surroundings
+from invocant.core import showing, surroundings
 from invocant.core.prompt import Wording
 from invocant.core.settings import Settings
 from invocant.hooks.base import Call
@@ -102,7 +102,7 @@ class Briefing:
 
 def _piece_size(model: Model) -> int:
     """Characters of text that a sub-call is shown whole."""
-    return (model.context_window or 48_000) // 2
+    return showing.room_for(model).data * 6 // 7  # the rest is for its other inputs, and letters of several bytes
 
 
 def _article(text: str) -> str:

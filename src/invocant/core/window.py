@@ -3,7 +3,7 @@
 import textwrap
 import time
 
-from invocant.core import allowance, prompt
+from invocant.core import allowance, prompt, showing
 from invocant.core.feedback import feedback
 from invocant.core.frame import Frame
 from invocant.core.opening import opening
@@ -12,7 +12,6 @@ from invocant.journal import events
 from invocant.journal.transcript import size_of, size_of_all
 from invocant.models.content import Message
 
-DEFAULT_TOKENS = 48_000  # re-reading context is most of the bill, so more is used only on request
 MAX_SHOWN = 16_000  # bytes of one cell's output
 MAX_VARIABLES = 1_500  # characters
 MAX_REMINDER = 600  # characters of a task that is worth saying again
@@ -27,7 +26,8 @@ class Window:
         self._turn_began = time.monotonic()
         self._density = 1 / 3.5  # tokens a byte, until the provider has counted
         self._retried = False
-        tokens = frame.call.model.context_window or DEFAULT_TOKENS
+        self._has_overflowed = False
+        tokens = frame.call.model.context_window or showing.DEFAULT_TOKENS
         self._limit = tokens - min(tokens // 8, 4_096)  # the rest is for the reply
 
     def messages(self) -> list[Message]:
@@ -51,6 +51,7 @@ class Window:
     def shrink(self) -> bool:
         """The provider says that the prompt is too long. Returns whether to ask again."""
         record = self._record
+        self._has_overflowed = True
         self._limit = min(self._limit, int(self._tokens() * 0.8))
         keep = self._latest()
         keep = keep if keep + 1 < len(record.window.messages) else 0
@@ -132,12 +133,22 @@ class Window:
 
     def _task(self, keep: int) -> str:
         """The task and instructions, less a session's message if it is among the last `keep`."""
-        standing, record = self._frame.standing, self._record
-        is_kept = standing is not None and record.spent_turns < keep // 2
-        return "\n\n".join(filter(None, [standing, "" if is_kept else record.task]))
+        frame, record = self._frame, self._record
+        is_kept = frame.standing is not None and record.spent_turns < keep // 2
+        presets = frame.standing() if frame.standing else {}
+        task = self._with_presets(presets, "" if is_kept else record.task)
+        if self._has_overflowed and size_of(task) * self._density > self._limit / 2:
+            return self._with_presets(showing.shortened(presets), "" if is_kept else record.short_task or record.task)
+        return task
+
+    def _with_presets(self, presets: showing.Views, task: str) -> str:
+        inputs = showing.briefed(presets)
+        return "\n\n".join(filter(None, [self._frame.briefing.standing(inputs.instructions, inputs.previews), task]))
 
     def _head(self, keep: int) -> str:
         """What a fresh window starts with, before the last `keep` messages."""
+        if self._record.turn_count == self._record.first_turn:  # there are no earlier turns to speak of
+            return self._task(keep)
         query = '"words"' if self._frame.standing is None else "message"  # small models copy it as it stands
         record, head = self._record, [self._task(keep), prompt.note("window", query=query)]
         if variables := self._frame.namespace.variables():

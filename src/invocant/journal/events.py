@@ -114,6 +114,7 @@ class Opened(RunEvent, frozen=True):
     digests: dict[str, bytes] = {}  # of the presets that a message gives
     marks: dict[str, bytes] = {}  # of a message's own inputs
     version: int = 1
+    short_prompt: str = ""  # in case the provider refuses `prompt` as too long
 
 
 class Spent(RunEvent, frozen=True):

@@ -98,6 +98,7 @@ class Record(Struct):
     opening: CallId = NO_CALL
     version: int = 1  # of the format that its inputs are in
     task: str = ""  # its prompt
+    short_task: str = ""  # the same with large inputs cut, if it has any
     marks: dict[str, bytes] = field(default_factory=dict)
     end: Ended | None = None
 
@@ -188,6 +189,7 @@ class Record(Struct):
             self.spent_turns += 1
         self._settle()
         self.task = opened.prompt
+        self.short_task = opened.short_prompt
         self.window.say("user", opened.prompt)
 
     def _begin(self, opened: Opened) -> None:

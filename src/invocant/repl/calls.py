@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, Self
 from invocant.repl import references
 from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Strand
-from invocant.values import codec, fanout, protocol, returns
+from invocant.values import codec, fanout, protocol, returns, views
 from invocant.values.exceptions import CallFailed
 from invocant.values.history import History
-from invocant.values.inputs import check_inputs, describe, split
+from invocant.values.inputs import check_inputs, split
+from invocant.values.preview import is_instruction
 
 MAX_NESTING = 12  # sub-calls on one stack; deeper ones go on in a new thread
 entered: contextvars.ContextVar[tuple["Option", ...]] = contextvars.ContextVar("invocant.repl.entered", default=())
@@ -112,8 +113,10 @@ def _input(name: str, value: Any, copy: bool, digest: bytes) -> protocol.Input:
         copied = codec.encode(value, references.refer) if copy else None
     except (codec.Untransferable, RuntimeError):
         copied = None
-    instructions, previews = describe({name: value})
-    return protocol.Input(bool(instructions), (instructions or previews)[name], copied, digest)
+    if is_instruction(name, value) and len(value) <= views.INSTRUCTION_LIMIT:
+        return protocol.Input(True, str.__str__(value), copied, digest)
+    view = views.of_one(name, value)
+    return protocol.Input(False, view.text, copied, digest, view.is_cut)
 
 
 def announce(

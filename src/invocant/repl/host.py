@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from invocant.values.protocol import A, EffectRequest, EffectResult, Question
+from invocant.values.protocol import A, Description, EffectRequest, EffectResult, Question
 
 
 class Uses(Protocol):
@@ -11,7 +11,7 @@ class Uses(Protocol):
 
     def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
-    def describe(self, reference: Any, full: bool = False) -> str: ...
+    def describe(self, reference: Any, name: str, room: int | None) -> Description: ...
 
 
 class Host(Protocol):

@@ -13,14 +13,16 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import msgspec
+
 from invocant.repl import calls, closing, determinism, proxies, references
 from invocant.repl.cell import PREFIX, build, explain, message_of
 from invocant.repl.diagnosis import diagnosed
 from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, current
-from invocant.values import codec, exceptions, protocol, returns
+from invocant.values import codec, exceptions, protocol, returns, views
 from invocant.values.channel import MAIN, Channel, Closed
-from invocant.values.preview import preview, signature
+from invocant.values.preview import preview
 from invocant.values.protocol import Packet, Ran, Said
 
 LARGE = 16_384  # an input of this many bytes is not copied into checkpoints
@@ -135,6 +137,18 @@ class Kernel(Runtime):
         space.names |= {kind.__name__: kind for kind in types} | fresh
         space.note_inputs(inputs)
 
+    def _on_show(self, question: protocol.ShowInputs) -> protocol.Encoded:
+        given = self._calls.pending.get(question.token) if question.token else self.spaces[question.call].result
+        inputs = given.scope | given.inputs if isinstance(given, Given) else {}
+        wanted = {name: inputs[name] for name in question.names if name in inputs}
+        shown = views.of_all(wanted, views.Room(question.data, question.total))
+        return protocol.Encoded(codec.encode(msgspec.to_builtins(shown), references.refer))
+
+    def _on_preview_path(self, question: protocol.PreviewPath) -> protocol.PathPreview:
+        from invocant.repl import paths
+
+        return paths.preview(Path(question.path), question.expression)
+
     # Running a cell.
 
     def _on_run(self, question: protocol.RunCell) -> Ran:
@@ -200,9 +214,11 @@ class Kernel(Runtime):
     def _help(self, subject: Any) -> None:
         """Print the signature and documentation of a function or object."""
         if isinstance(subject, proxies.Proxy):
-            self.write(self.tools.describe(subject, full=True) + "\n")
+            self.write(self.tools.describe(subject, "", None).text + "\n")
         elif isinstance(subject, FunctionType):
-            self.write(signature(subject, subject.__name__) + "\n")
+            from invocant.values import usage
+
+            self.write(usage.manual(subject, subject.__name__) + "\n")
         else:
             import pydoc
 

@@ -17,6 +17,7 @@ from invocant.repl.host import Host
 from invocant.repl.sources import PREFIX
 from invocant.repl.state import current
 from invocant.values import codec, operators
+from invocant.values.fitting import SHORT, Preview
 from invocant.values.specs import FORM, Traits, bare_spec, function_spec, withheld
 
 SCALARS = {kind.__name__: kind for kind in (str, bytes, int, float)}
@@ -52,9 +53,9 @@ class Proxy:
 
     __copy__ = __deepcopy__
 
-    @property
-    def __preview__(self) -> str:
-        return self._kernel.tools.describe(self)
+    def __preview_in_host__(self, name: str, room: int) -> Preview:
+        found = self._kernel.tools.describe(self, name, room)
+        return Preview(found.text, found.is_cut)
 
 
 class Reference(Proxy):
@@ -67,7 +68,8 @@ class Reference(Proxy):
         return hash(vars(self).get("_key", self._id))
 
     def __repr__(self) -> str:
-        return f"<{self.__preview__}>" if self._traits.lineage else self.__preview__
+        text = self.__preview_in_host__("", SHORT).text
+        return f"<{text}>" if self._traits.lineage else text
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -48,9 +48,9 @@ class Tools:
     def _apply(self, arguments: tuple[Any, ...], changed: bytes) -> None:
         changes.apply(arguments, codec.decode(changed, self._kernel.resolve))
 
-    def describe(self, reference: proxies.Proxy, full: bool = False) -> str:
+    def describe(self, reference: proxies.Proxy, name: str, room: int | None) -> protocol.Description:
         method = vars(reference).get("_method", "")
-        return self._kernel.request(protocol.Describe(reference._id, method, full)).text
+        return self._kernel.request(protocol.Describe(reference._id, method, name[:1000], room))
 
     def check_copies(self) -> None:
         """At the end of a cell: fail if it changed a copy of part of a host object."""

@@ -21,7 +21,9 @@ from invocant.sandbox.link import NO_CELL, Clock, Waits
 from invocant.stop import Stop
 from invocant.values import protocol
 from invocant.values.channel import MAIN
+from invocant.values.codec import Malformed
 from invocant.values.protocol import A, EffectResult, Question
+from invocant.values.views import Room
 
 
 class Namespace:
@@ -86,6 +88,15 @@ class Namespace:
     def variables(self) -> str:
         self._replay(self._next)
         return self.ask(protocol.ListVariables(self.id)).text
+
+    def views(self, names: list[str], room: Room) -> dict[str, protocol.View]:
+        """Of the inputs that the last cell is handing over, or before any has run, of those that the call was given."""
+        self._replay(self._next)
+        question = protocol.ShowInputs(self.id, 0 if self._played else self._token, names, room.data, room.total)
+        try:
+            return protocol.parse(self.ask(question).value, protocol.Views)  # type: ignore[no-any-return]
+        except Malformed:
+            return {}
 
     def ask(self, question: Question[A], clock: Clock | None = None) -> A:
         if not clock:

@@ -17,6 +17,7 @@ from invocant.replay.tree import COSTLY, SinceCheckpoint, Tree
 from invocant.sandbox.link import NO_CELL, Clock, Waits
 from invocant.values import protocol
 from invocant.values.channel import Closed
+from invocant.values.views import Room
 
 T = TypeVar("T")
 MAX_UNEXPLAINED = 5  # losses of the sandbox in a row that no cell is to blame for
@@ -37,6 +38,9 @@ class RootNamespace(Namespace):
 
     def variables(self) -> str:
         return self._guarded(super().variables)
+
+    def views(self, names: list[str], room: Room) -> dict[str, protocol.View]:
+        return self._guarded(partial(super().views, names, room))
 
     def end_turn(self) -> None:
         super().end_turn()

@@ -1,5 +1,6 @@
 """A tree of calls: the one sandbox that they share, and what is running in it."""
 
+from functools import partial
 from pathlib import Path
 
 from invocant.journal.callid import CallId
@@ -9,6 +10,7 @@ from invocant.replay.cellrun import CellRun
 from invocant.replay.effects import OpenBlocks
 from invocant.sandbox.backend import Backend
 from invocant.sandbox.link import Handler, Link
+from invocant.sandbox.survey import Survey
 from invocant.values import protocol
 
 MAX_RETAINED = 2**28  # bytes of tool results that are kept in memory for replay
@@ -27,6 +29,7 @@ class SinceCheckpoint:
 
 class Tree:
     link: Link
+    survey: Survey  # for the paths that model code passes on
 
     def __init__(self, journal: Journal, root: CallId, backend: Backend, handle: Handler, copies: bool) -> None:
         """`handle` answers the sandbox's questions. With `copies`, hooks want to see the values of sub-calls."""
@@ -45,6 +48,9 @@ class Tree:
         record = self.journal.records[self.root]
         grants = [path for path in map(Path, record.grants) if path.exists()]
         self.link = Link(self.backend, grants, record.tables, self._handle, self._before_act)
+        if self.starts:
+            self.survey.close()
+        self.survey = Survey(self.backend, partial(_readable, self.backend, grants, self.link.scratch), record.tables)
         self.starts += 1
         self.link.nudge(protocol.Setup(record.seed, self.copies))
 
@@ -56,6 +62,7 @@ class Tree:
         """Wait this many seconds, at most, for the requests and tool calls in flight to be recorded."""
         if hasattr(self, "link"):
             self.link.close()
+            self.survey.close()
             self.link.settle(patience)
         self.blocks.leave_all()
         if hasattr(self, "link") and not self.link.channel.busy:
@@ -81,3 +88,9 @@ class Tree:
         self.has_acted = True
         for run in live:
             self.mark_outside(run)
+
+
+def _readable(backend: Backend, grants: list[Path], scratch: str | None) -> list[Path]:
+    """What a sandbox can read, for another. A path in a writable folder needs no grant, and may by now be a link."""
+    paths = [*grants, Path(scratch)] if scratch else grants
+    return [path for path in paths if not any(map(backend.may_write, path.parents))]

@@ -31,6 +31,10 @@ class Repl(Protocol):
     @property
     def socket(self) -> socket.socket: ...
 
+    @property
+    def scratch(self) -> str | None:
+        """Its private working directory, if it has one."""
+
     def interrupt(self) -> None:
         """Make it read the notes that were sent to it, even if it is busy."""
 
@@ -114,6 +118,7 @@ class Confined(Struct, frozen=True):
 class _ConfinedRepl:
     def __init__(self, child: process.Process, on_reach: OnReach) -> None:
         self.socket = child.socket
+        self.scratch = child.scratch
         self._process = child
         self._reach = None
         if notices := child.take_notices():
@@ -166,6 +171,8 @@ class InThread(Struct, frozen=True):
 
 
 class _ThreadRepl:
+    scratch = None
+
     def __init__(self) -> None:
         from invocant.sandbox import entry
 

@@ -66,6 +66,7 @@ class Link:
         self._repl = backend.start(read, tables, on_reach)
         self._handle: Handler | None = handle
         self.channel = Channel(self._repl.socket, self._receive, is_host=True)
+        self.scratch = self._repl.scratch
         self.clocks: set[Clock] = set()
         self.suspects: list[Clock] | None = None  # what was running when the REPL was lost
         _watchdog.add(self)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from invocant.values import returns
-from invocant.values.preview import is_instruction, preview
 
 
 def check_inputs(inputs: Mapping[str, Any], option: type) -> None:
@@ -40,9 +39,3 @@ def split(arguments: tuple[Any, ...], inputs: Mapping[str, Any], option: type) -
             kind = argument
     check_inputs(named, option)
     return options, named, kind
-
-
-def describe(inputs: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    """The inputs that the prompt shows in full, and previews of the rest."""
-    instructions = {name: value for name, value in inputs.items() if is_instruction(name, value)}
-    return instructions, {name: preview(value, name) for name, value in inputs.items() if name not in instructions}

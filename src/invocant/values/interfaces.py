@@ -1,15 +1,18 @@
 """What can be done with a function or an object, found without running its code and said without its data."""
 
+import enum
 import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from inspect import Parameter
+from typing import Annotated, Any, NamedTuple
+
+from invocant.values import signatures, typetext
 
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|auth|credential|dsn|cookie")
 _HARMLESS_WORDS = re.compile(r"[A-Za-z_ ,.-]{0,16}\d?")
 _QUALIFIERS = re.compile(r"(?<![\w'.])([A-Za-z_]\w*\.|<locals>\.)+(?=[A-Za-z_])")
-_UNTYPED_RECORDS = re.compile(r"(list\[)?dict(\[str, (Any|object)\])?\]?")
 
 
 class Member(NamedTuple):
@@ -57,45 +60,54 @@ def doc(thing: Any) -> str:
 def call(function: Callable[..., object], name: str) -> str:
     """The name and the signature, with short annotations and only those defaults that can hold no secret."""
     name = name or getattr(function, "__name__", "")
-    if (found := _signature(function)) is None:
+    if (found := signatures.of(function)) is None:
         return f"{name}(...)"
-    parameters = [
-        parameter.replace(annotation=_short(parameter.annotation), default=_default(parameter))
-        for parameter in found.parameters.values()
-    ]
-    return f"{name}{found.replace(parameters=parameters, return_annotation=_short(found.return_annotation))}"
+    hints = signatures.hints(function)
+    parameters = [_as_shown(parameter, hints) for parameter in found.parameters.values()]
+    result = _annotation(found.return_annotation, hints.get("return", Any))
+    return f"{name}{found.replace(parameters=parameters, return_annotation=result)}"
 
 
-def gives_unknown_keys(function: Callable[..., object]) -> bool:
-    """Whether it returns a dict, or a list of them, whose annotation says nothing of the keys."""
-    found = _signature(function)
-    return found is not None and bool(_UNTYPED_RECORDS.fullmatch(str(_short(found.return_annotation))))
+def types_used(function: Callable[..., object]) -> list[Any]:
+    """Those of its parameters and of its result."""
+    found = signatures.of(function)
+    hints = signatures.hints(function)
+    return [hints[name] for name in (*found.parameters, "return") if name in hints] if found else []
 
 
-def _signature(function: Callable[..., object]) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
+def annotation(written: object, resolved: Any = Any) -> str:
+    """A type as one would write it. `resolved` has `Any` in place of each name that was not found."""
+    if resolved is not Any and not (isinstance(written, str) and Any in typetext.walk(resolved)):
+        return typetext.name(resolved)
+    return _QUALIFIERS.sub("", written if isinstance(written, str) else inspect.formatannotation(written))
+
+
+def is_harmless(name: str, default: object) -> bool:
+    """Whether a default can hold no secret."""
+    if type(default) is str:
+        return bool(_HARMLESS_WORDS.fullmatch(default)) and not _SECRET_NAME.search(name)
+    if isinstance(default, int | float):
+        return abs(default) < 1e6
+    return default is None
 
 
 class _Verbatim(str):
     __repr__ = str.__str__
 
 
-def _short(annotation: object) -> object:
-    if annotation is inspect.Signature.empty:
-        return annotation
-    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return _Verbatim(_QUALIFIERS.sub("", text))
+def _as_shown(parameter: Parameter, hints: dict[str, Any]) -> Parameter:
+    hint = hints.get(parameter.name, Any)
+    default = parameter.default
+    if type(default).__name__ == "FieldInfo":  # pydantic's, which holds the real default and what else to know
+        hint = Annotated[hint, default]
+    if isinstance(default, enum.Enum):
+        default = _Verbatim(f"{type(default).__name__}.{default.name}")
+    elif not (default is Parameter.empty or is_harmless(parameter.name, default)):
+        default = _Verbatim("...")
+    return parameter.replace(annotation=_annotation(parameter.annotation, hint), default=default)
 
 
-def _default(parameter: inspect.Parameter) -> object:
-    value = parameter.default
-    if type(value) is str:
-        is_shown = bool(_HARMLESS_WORDS.fullmatch(value)) and not _SECRET_NAME.search(parameter.name)
-    elif type(value) in (int, float):
-        is_shown = abs(value) < 1e6
-    else:
-        is_shown = value is None or value is parameter.empty or type(value) is bool
-    return value if is_shown else _Verbatim("...")
+def _annotation(written: object, resolved: Any) -> object:
+    if written is Parameter.empty and resolved is Any:
+        return written
+    return _Verbatim(annotation(written, resolved))

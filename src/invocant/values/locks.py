@@ -17,8 +17,9 @@ def open_files() -> dict[tuple[int, int], int]:
 
 def first_bytes(path: Path, count: int) -> bytes:
     status = path.stat()
-    if (descriptor := open_files().get((status.st_dev, status.st_ino))) is not None:
-        with suppress(OSError):  # it is open for writing only, which no database is
+    # A sandbox cannot list its descriptors, and holds no locks. No database is open for writing only.
+    with suppress(OSError):
+        if (descriptor := open_files().get((status.st_dev, status.st_ino))) is not None:
             data = os.pread(descriptor, count, 0)
             if os.path.samestat(os.fstat(descriptor), status):  # another thread has not closed it meanwhile
                 return data

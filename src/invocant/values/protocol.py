@@ -129,6 +129,32 @@ class ListVariables(Question[Said]):
     call: str
 
 
+class Encoded(Packet):
+    value: bytes
+
+
+class ShowInputs(Question[Encoded]):
+    """The answer is the `Views` of these inputs, which share this room."""
+
+    op, answer = "show", Encoded
+    call: str
+    token: int  # of the `Invoke` that has them; 0 for those that the call is handing over
+    names: list[str]
+    data: int
+    total: int
+
+
+class PathPreview(Packet):
+    text: Text  # empty if there is none
+    size: Count  # in bytes
+
+
+class PreviewPath(Question[PathPreview]):
+    op, answer = "preview_path", PathPreview
+    path: str
+    expression: str
+
+
 class Saved(Packet):
     state: bytes
     lost: Text  # the names of what it could not hold
@@ -246,15 +272,17 @@ class GetTurns(Question[TurnRows]):
     last: Count
 
 
-class Describe(Question[Said]):
-    op, answer = "describe", Said
+class Description(Packet):
+    text: str
+    is_cut: bool = False
+
+
+class Describe(Question[Description]):
+    op, answer = "describe", Description
     reference: Name
     method: Name
-    in_full: bool
-
-
-class Encoded(Packet):
-    value: bytes
+    name: Name  # by which model code knows it; empty for the one that it was lent under
+    room: Count | None  # None for all that `help` gives
 
 
 class GetInput(Question[Encoded]):
@@ -277,6 +305,8 @@ FROM_HOST = _by_op(
     RunCell,
     Forget,
     ListVariables,
+    ShowInputs,
+    PreviewPath,
     Save,
     Restore,
     GiveAgain,
@@ -296,11 +326,33 @@ Readings = Annotated[
 ]
 
 
+class PathInput(Packet):
+    expression: Text  # by which model code gets at it
+    path: Text
+
+
+class View(Packet):
+    """An input as a prompt shows it."""
+
+    text: Text
+    is_instruction: bool = False
+    is_cut: bool = False  # with more room, or a look at its files, there may be more to say
+    unseen: Count | None = None  # for data that is not shown whole, its rough size in characters
+    short: Text = ""  # for when the window is too small after all, if that is not `text`
+    paths: Annotated[list[PathInput], msgspec.Meta(max_length=100)] = []
+
+
+Views = Annotated[dict[Name, View], msgspec.Meta(max_length=10_000)]
+
+
 class Input(Packet):
-    in_full: bool  # it is an instruction
-    text: Text  # as the prompt shows it
+    """Of a sub-call or a hand-over. It is short, since the host can ask for more once it knows the model."""
+
+    in_full: bool  # it is an instruction, and `text` is all of it
+    text: Text  # or else a preview
     copy: bytes | None  # for hooks
     digest: bytes
+    is_cut: bool = False  # as in `View`
 
 
 class Cap(Packet):

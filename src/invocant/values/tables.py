@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from invocant.values import kinds
 
 ROWS = 20
-COLUMNS = 60
+COLUMNS = 10_000
 
 
 class Table(NamedTuple):
@@ -18,6 +18,11 @@ class Column(NamedTuple):
     kind: str
     dtype: str
     head: list[Any]
+
+
+class Index(NamedTuple):
+    names: list[Any]
+    column: Column
 
 
 def table(value: Any) -> Table | None:
@@ -46,3 +51,16 @@ def corner(table: Table, at: int) -> Column:
     found = column(table.value.to_series(at) if table.kind == "polars DataFrame" else table.value.column(at))
     assert found
     return found
+
+
+def index(table: Table) -> Index | None:
+    """The labels of a pandas table's rows, unless they only count them."""
+    if table.kind != "pandas DataFrame":
+        return None
+    labels = table.value.index
+    head = list(labels[:ROWS])
+    is_count = labels.dtype.kind == "i" and head == list(range(len(head)))
+    if not head or (is_count and labels.name is None):
+        return None
+    names = [name for name in labels.names if name is not None]
+    return Index(names, Column("pandas Index", str(labels.dtype), head))

@@ -7,7 +7,7 @@ import enum
 import reprlib
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from invocant.values import kinds
@@ -140,7 +140,7 @@ def _is_tabular(kind: type) -> bool:
     return bool(has_rows) and kinds.is_data(kind)
 
 
-def definition(kind: Any) -> str:
+def definition(kind: Any, shows_default: Callable[[Field], bool] = lambda field: True) -> str:
     """The definition of a record, an enum or an alias; "" for other types."""
     if get_origin(kind) is None and (meant := target(kind)) is not None:
         return f"{name(kind)} = {name(meant)}"
@@ -152,7 +152,8 @@ def definition(kind: Any) -> str:
         lines.append(f'"""{doc}"""')
     if issubclass(kind, enum.Enum):
         lines += [f"{key} = {member.value!r}" for key, member in kind.__members__.items()]
-    lines += map(_line, fields(kind))
+    for field in fields(kind):
+        lines.append(_line(field._replace(default="...") if field.default and not shows_default(field) else field))
     return "\n    ".join([f"class {kind.__name__}{_base(kind)}:", *(lines or ["pass"])])
 
 

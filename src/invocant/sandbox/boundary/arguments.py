@@ -1,6 +1,5 @@
 """A tool's arguments, checked and coerced by its annotations."""
 
-import functools
 import inspect
 import types
 import typing
@@ -13,55 +12,10 @@ from invocant.sandbox.boundary import losses
 from invocant.sandbox.boundary.lending import Boundary, Lent
 from invocant.sandbox.boundary.repeats import Joiner
 from invocant.values import codec, returns, typetext
+from invocant.values.signatures import hints
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_hints: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 _shapes: WeakKeyDictionary[Any, dict[bool, "_Shape | None"]] = WeakKeyDictionary()
-
-
-def _annotated(tool: Any) -> Any:
-    """The Python function whose annotations describe the tool, if there is one."""
-    while not isinstance(tool, types.FunctionType):
-        if isinstance(tool, functools.partial):
-            tool = tool.func
-        elif isinstance(tool, types.MethodType | staticmethod | classmethod):
-            tool = tool.__func__
-        elif isinstance(tool, type):
-            return tool.__init__ if isinstance(tool.__init__, types.FunctionType) else None  # type: ignore[misc]
-        elif wrapped := inspect.getattr_static(tool, "__wrapped__", None):
-            tool = wrapped
-        elif not isinstance(tool := inspect.getattr_static(type(tool), "__call__", None), types.FunctionType):
-            return None
-    return tool
-
-
-def hints(tool: Any) -> dict[str, Any]:
-    """The annotations that resolve. One that does not takes nothing from the others."""
-    if (function := _annotated(tool)) is None:
-        return {}
-    if (found := _hints.get(function)) is None:
-        inner = _annotated(inspect.unwrap(function)) or function
-        written = inner.__annotations__ | function.__annotations__
-        names = dict(inner.__globals__) if written else {}
-        for name, cell in zip(inner.__code__.co_freevars, inner.__closure__ or (), strict=True):
-            with suppress(ValueError):
-                names[name] = cell.cell_contents
-        found = _hints[function] = {name: _resolve(hint, names) for name, hint in written.items()}
-    return found
-
-
-def _resolve(hint: Any, names: dict[str, Any]) -> Any:
-    holder = types.SimpleNamespace(__annotations__={"hint": hint})
-    unknown: dict[str, Any] = {}
-    while True:
-        try:
-            return typing.get_type_hints(holder, names, unknown, include_extras=True)["hint"]
-        except NameError as error:  # such as a class that is imported only for type checkers
-            if not error.name or error.name in unknown:
-                return Any
-            unknown[error.name] = Any
-        except Exception:
-            return Any
 
 
 def classes_used(lent: Lent) -> Iterator[type]:

@@ -2,28 +2,22 @@
 
 import dataclasses
 import enum
-import re
 from collections import UserDict, UserList, abc, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
-from invocant.values import kinds
+from invocant.values import kinds, secrets
 from invocant.values.specs import withheld
 
-_SECRET_NAME = re.compile(
-    r"(?i)((?<![a-z])(key|pass|pwd|pw|auth|dsn|creds?)|apikey|token|secret|passw(or)?d|passphrase"
-    r"|authorization|credentials?|cookies?|bearer)(?![a-z])"
-)
-_SECRET_TEXT = re.compile(r"://[^/\s:@]*:(?!\*+@)[^/\s@]+@|\bBearer \S|\bsk-[\w-]{6}|(?i:[?&]\w*(key|token|secret)=)")
 _COLLECTIONS = (list, tuple, set, frozenset, dict, deque, UserDict, UserList, MappingProxyType, abc.MappingView)
 _SCALARS = (str, bytes, int, float, complex)
 _MAX_DEPTH = 20
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return bool(secrets.NAME.search(name))
 
 
 def has_own(kind: type, method: str) -> bool:
@@ -72,7 +66,7 @@ def refuse_secret(value: Any) -> None:
 
 
 def _checked(value: Any, text: str) -> str:
-    if _SECRET_TEXT.search(text) or any(secret in text for secret in _secrets(value)):
+    if secrets.TEXT.search(text) or any(secret in text for secret in _secrets(value)):
         raise TypeError(withheld(type(value).__name__))
     return text
 
@@ -81,7 +75,7 @@ def _secrets(value: Any, private: bool = False, depth: int = 0) -> list[str]:
     """The text that the object holds under names that suggest a secret, or under any private name."""
     found = []
     for name, item in value.items() if type(value) is dict else state(value):
-        suspect = isinstance(name, str) and (_SECRET_NAME.search(name) or (private and name.startswith("_")))
+        suspect = isinstance(name, str) and (secrets.NAME.search(name) or (private and name.startswith("_")))
         if isinstance(item, str | bytes):
             found += [item if isinstance(item, str) else repr(item)[2:-1]] if suspect and item else []
         elif depth < 2 and not callable(item):
@@ -122,7 +116,7 @@ def is_open(value: Any, depth: int = 0) -> bool:
 
 
 def _is_open_as(name: Any, item: Any, depth: int) -> bool:
-    if isinstance(name, str) and _SECRET_NAME.search(name) and item.__class__ in (str, bytes, tuple, list, dict):
+    if isinstance(name, str) and secrets.NAME.search(name) and item.__class__ in (str, bytes, tuple, list, dict):
         return not item
     return is_open(item, depth + 1)
 

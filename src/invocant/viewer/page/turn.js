@@ -1,10 +1,13 @@
 // One turn, as a card.
 
 const ENDINGS = { done: "", handover: "handed over", mismatch: "wrong type" };
+// An input that is shown whole. Its lines may look like any part of a prompt.
+const WHOLE_TEXT = /, whole between these tags.*\n<text (\w+)>\n([^]*?)\n<\/text \1>/g;
 
 /** A call's task in a line, and the inputs that tell it from its siblings. */
 function describe(call) {
-  const lines = call.task.split("\n").filter(Boolean);
+  const flat = call.task.replace(WHOLE_TEXT, (_, mark, text) => `: ${text.slice(0, 160).replace(/\s+/g, " ")}`);
+  const lines = flat.split("\n").filter(Boolean);
   const task = lines.find((line) => line.startsWith("Task: ")) ?? lines.findLast((line) => /^\w+: /.test(line));
   const inputs = lines.map((line) => line.match(/^`(\w+)` is a (?!function)([^:]*)(?:: (.*))?/)).filter(Boolean);
   return {
