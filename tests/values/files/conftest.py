@@ -1,4 +1,5 @@
 import csv
+import gzip
 import itertools
 import json
 import re
@@ -12,7 +13,7 @@ import pytest
 
 from invocant.values.files import describe
 
-MODULES = {"pd": pd} | {module.__name__: module for module in (csv, itertools, json, pypdf, sqlite3, zipfile)}
+MODULES = {"pd": pd} | {module.__name__: module for module in (csv, gzip, itertools, json, pypdf, sqlite3, zipfile)}
 
 
 class Preview:

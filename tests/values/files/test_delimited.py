@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import re
 
 import pytest
 
@@ -68,6 +69,9 @@ def test_a_table_reads_the_same_however_it_was_saved(preview, text):
         (",,n\na,x,1\nb,y,2\n", {"Unnamed: 0": ["a", "b"], "Unnamed: 1": ["x", "y"], "n": [1, 2]}),
         ("Staff,,\nname,role,city\nAnn,cook,Rome\n", {"name": ["Ann"], "role": ["cook"], "city": ["Rome"]}),
         ("land,2019,2020\nPeru,1,2\nChad,3,4\n", {"land": ["Peru", "Chad"], "2019": [1, 3], "2020": [2, 4]}),
+        ("land,2026-01,2026-02\nPeru,1,2\n", {"land": ["Peru"], "2026-01": [1], "2026-02": [2]}),
+        ("team,1st,2nd\nA,1,2\n", {"team": ["A"], "1st": [1], "2nd": [2]}),
+        ("id,n\n1,5\n2,4\nTotal,10\n", {"id": [1, 2], "n": [5, 4]}),
         (ROWS, {0: PRICES["item"], 1: PRICES["price"]}),
         ("Sales,\n" + ROWS, {0: PRICES["item"], 1: PRICES["price"]}),
         ("tea;2,5\nrice;1,25\n", {0: ["tea", "rice"], 1: [2.5, 1.25]}),
@@ -190,6 +194,7 @@ def test_an_accent_beyond_the_examined_part_does_not_break_the_advice(preview):
         lambda: "x" * 5_000_000,
         lambda: "a," * 3_000_000,
         lambda: '"' * 100_001,
+        lambda: "a," * 1900 + "\n1,2" * 99_000,
         lambda: "\n" * 200_000,
         lambda: "h" * 200_000 + ",b\n1,2\n",
         lambda: ",".join(f"column {at}" for at in range(1900)) + "\n" + "01," * 1899 + "1\n",
@@ -254,3 +259,14 @@ def test_any_mix_of_these_habits_gives_back_what_was_written(preview, seed):
     writer.writerows([names] * has_header + [[written for _, written in row] for row in rows])
     shown = preview(file.getvalue().encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"])))
     assert shown.columns() == {name: [row[at][0] for row in rows] for at, name in enumerate(names)}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_advice_for_any_scramble_runs_and_gives_the_size_that_was_said(preview, seed):
+    chance = random.Random(seed)
+    pieces = [*',,,,;\t\n\n\n\r" ', "a", "b", "1", "02", "2.5", "NA", "Total", "é", "-", "1/2/2026", "\\"]
+    for _ in range(30):
+        shown = preview("".join(chance.choices(pieces, k=chance.randrange(1, 40))))
+        value = shown.read()
+        if size := re.search(r"a table of (\d+) rows? and (\d+) col", shown.text):
+            assert value.shape == tuple(map(int, size.groups()))

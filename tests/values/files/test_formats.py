@@ -1,6 +1,7 @@
 """Previews of workbooks, Parquet, SQLite, PDF, JSON, text and folders, and what their advice gives."""
 
 import datetime
+import gzip
 import json
 import os
 import sqlite3
@@ -165,6 +166,15 @@ def test_prose_and_logs_are_not_tables(preview, text):
 
 def test_a_table_is_found_in_a_txt_file(preview):
     assert preview("k\tn\na\t1\nb\t2\n", "t.txt").columns() == {"k": ["a", "b"], "n": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [("t.jsonl.gz", '{"a": 1}\n', [{"a": 1}]), ("t.json.gz", "[1]", [1]), ("t.log.gz", "up\n", ["up"])],
+)
+def test_gzip_is_looked_through(preview, file, text, expected):
+    assert preview(gzip.compress(text.encode()), file).read() == expected
+    assert preview(gzip.compress(b"k;n\na;1,5\n"), "t.csv.gz").columns() == {"k": ["a"], "n": [1.5]}
 
 
 def test_an_archive_lists_its_members(preview):

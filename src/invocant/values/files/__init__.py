@@ -4,12 +4,13 @@ This runs in the sandbox, so the host parses no file of a user's. The libraries 
 """
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
-from invocant.values.files import database, delimited, documents, folder, parquet, pdf, text, workbook
+from invocant.values.files import folder, text
 from invocant.values.files.report import Report, Unfit, note, quoted
 from invocant.values.locks import first_bytes
 
@@ -18,17 +19,20 @@ from invocant.values.locks import first_bytes
 class _Format:
     title: str
     magic: bytes
-    describe: Callable[[Path, str], Report]
+    module: str  # of this package, with a function describe(path, name)
     libraries: tuple[str, ...] = ()
     suffixes: tuple[str, ...] = ()  # where the first bytes do not tell
 
+    def is_that_of(self, path: Path, head: bytes) -> bool:
+        return head.startswith(self.magic) and (not self.suffixes or path.suffix.lower() in self.suffixes)
+
 
 _FORMATS = (
-    _Format("a SQLite database", b"SQLite format 3\0", database.describe),
-    _Format("a Parquet table", b"PAR1\x15", parquet.describe, ("pyarrow",)),
-    _Format("a PDF", b"%PDF-", pdf.describe, ("pypdf",)),
-    _Format("an Excel workbook", b"PK\3\4", workbook.describe, ("openpyxl", "pandas"), (".xlsx", ".xlsm")),
-    _Format("a ZIP archive", b"PK\3\4", folder.describe_archive),
+    _Format("a SQLite database", b"SQLite format 3\0", "database"),
+    _Format("a Parquet table", b"PAR1\x15", "parquet", ("pyarrow",)),
+    _Format("a PDF", b"%PDF-", "pdf", ("pypdf",)),
+    _Format("an Excel workbook", b"PK\3\4", "workbook", ("openpyxl", "pandas"), (".xlsx", ".xlsm")),
+    _Format("a ZIP archive", b"PK\3\4", "archive"),
 )
 
 
@@ -52,28 +56,26 @@ def _file(path: Path, name: str) -> Report:
     head = first_bytes(path, 32)
     if not head:
         return Report("empty")
-    for form in _FORMATS:
-        if head.startswith(form.magic) and (not form.suffixes or path.suffix.lower() in form.suffixes):
-            return _of_format(form, path, name)
-    sample = text.sample_of(path)
-    if sample is None:
-        return Report(f"binary data, which starts {head[:16]!r}")
-    report = _of_text(path, sample, name)
-    report.notes[:0] = sample.caveats()
-    return report
-
-
-def _of_format(form: _Format, path: Path, name: str) -> Report:
-    if missing := [library for library in form.libraries if not find_spec(library)]:
+    form = next((form for form in _FORMATS if form.is_that_of(path, head)), None)
+    if form and (missing := [library for library in form.libraries if not find_spec(library)]):
         return Report(form.title, notes=[note("needs", library=missing[0])])
     try:
-        return form.describe(path, name)
+        if form:
+            return cast(Report, import_module(f"{__name__}.{form.module}").describe(path, name))
+        if sample := text.sample_of(path):
+            report = _of_text(path, sample, name)
+            report.notes[:0] = sample.caveats()
+            return report
     except Exception as error:  # each library has errors of its own for a damaged or locked file
-        return Report("not examined", notes=[note("unreadable", kind=form.title, error=quoted(error, 160))])
+        reason = note("unreadable", kind=form.title if form else "text", error=quoted(error, 160))
+        return Report("not examined", notes=[reason])
+    return Report(f"binary data, which starts {head[:16]!r}")
 
 
 def _of_text(path: Path, sample: text.Sample, name: str) -> Report:
-    suffix = path.suffix.lower()
+    from invocant.values.files import delimited, documents
+
+    suffix = text.suffix(path)
     report = text.describe(sample, name)
     try:
         if suffix in documents.SUFFIXES:

@@ -26,10 +26,17 @@ CODE = re.compile(r"0[0-9].*|\+[0-9]{8,}|[0-9]{16,}")
 _OTHER_DATA = re.compile(r"(?i)true|false|\d\d?:\d\d(?::\d\d)?|\d{4}-\d\d|[\w.+-]+@[\w-]+\.[\w.]+|https?://\S+")
 
 
-def is_datum(cell: str) -> bool:
-    """Whether a cell is what no column would be named: a number, a date and the like."""
+_FORMS = {"number": NUMERAL, "date": DATE, "amount": AMOUNT, "other": _OTHER_DATA}
+
+
+def form_of(cell: str) -> str:
+    """Which kind of datum a cell is; empty for words."""
     cell = cell.strip()
-    return len(cell) < 200 and any(form.fullmatch(cell) for form in (NUMERAL, DATE, AMOUNT, _OTHER_DATA))
+    return next((name for name, form in _FORMS.items() if len(cell) < 200 and form.fullmatch(cell)), "")
+
+
+def is_datum(cell: str) -> bool:
+    return bool(form_of(cell))
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,9 @@ def describe(path: Path, sample: Sample, name: str) -> Report:
     split = dialect.split(sample)
     if not any(map(extent, split.rows)):
         raise Unfit
-    if max(map(len, split.rows)) > table.MAX_COLUMNS:
-        raise Unfit(note("too_large"))
+    table.check_size(split.rows)
     found = layout.find(split.rows, sample.is_whole)
-    if path.suffix.lower() not in SUFFIXES and not _is_plainly_a_table(found):
+    if text.suffix(path) not in SUFFIXES and not _is_plainly_a_table(found):
         raise Unfit
     try:
         report = _as_table(path, sample, split, found, name)
@@ -34,7 +33,7 @@ def describe(path: Path, sample: Sample, name: str) -> Report:
         report.expression = _raw_rows(sample, split, name) or report.expression
         return report
     report.notes[:0] = _notes(sample, split, found)
-    if not sample.is_whole and (last := text.last_line(path, sample.encoding)):
+    if not sample.is_whole and not sample.is_packed and (last := text.last_line(path, sample.encoding)):
         _add_last_line(report, last, split, found)
     return report
 
@@ -42,7 +41,7 @@ def describe(path: Path, sample: Sample, name: str) -> Report:
 def _add_last_line(report: Report, line: str, split: Split, found: Layout) -> None:
     """The end of a long file is where its totals would be."""
     row = next(csv.reader([line], delimiter=split.separator))
-    if layout.is_labelled_total(row) and not any(map(layout.is_labelled_total, found.body)):
+    if layout.is_plainly_total(row) and not any(map(layout.is_labelled_total, found.body)):
         report.notes.insert(0, note("total", row=row_text(row)))
         report.expression += "[:-1]"
     else:
@@ -89,7 +88,7 @@ def _reader_arguments(sample: Sample, split: Split, name: str, skipped: int = 0)
     """Empty if the csv module would refuse the file."""
     if max(len(max(row, key=len, default="")) for row in split.rows) > csv.field_size_limit():
         return ""
-    file = f"{name}.open({sample.argument})"
+    file = sample.opened(name)
     options = ({} if split.separator == "," else {"delimiter": split.separator}) | split.options
     source = f"itertools.islice({file}, {skipped}, None)" if skipped else file
     return ", ".join([source, *(f"{key}={value!r}" for key, value in options.items())])
@@ -110,7 +109,7 @@ def _without_pandas(content: Table, sample: Sample, split: Split, name: str) -> 
     if not arguments or holes or len(set(names)) < len(names):
         raise Unfit
     expression = f"list(csv.{'reader' if found.header is None else 'DictReader'}({arguments}))"
-    if sample.is_whole and found.data and found.data[-1] < len(found.rows) - 1:
+    if sample.is_whole and max(found.data, default=found.start) < len(found.rows) - 1:
         expression += f"[:{len(found.data)}]"
     lines = [
         f"{label(key)}: {', '.join(map(quoted, list(column.counts)[:3]))}{', ...' * (len(column.counts) > 3)}"

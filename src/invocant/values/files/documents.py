@@ -10,7 +10,7 @@ from typing import Any
 from invocant.values.files import dates
 from invocant.values.files.cells import PLAIN
 from invocant.values.files.columns import Column, oddities
-from invocant.values.files.report import Report, Unfit, counted, fitting, label, note, quoted
+from invocant.values.files.report import MAX_NOTES, Report, Unfit, counted, fitting, label, note, quoted
 from invocant.values.files.text import Sample
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".geojson")
@@ -22,6 +22,8 @@ _MAX_LINES = 2000
 
 def describe(sample: Sample, name: str, suffix: str) -> Report:
     is_lines = suffix in (".jsonl", ".ndjson")
+    if is_lines and not sample.is_whole and len(sample.lines) == 1:
+        return Report("JSON Lines", notes=[note("too_large")], expression=_lines_expression(sample, name, True))
     readers = (_by_line, _as_one) if is_lines else (_as_one, _by_line)
     failures = []
     for read in readers:
@@ -37,7 +39,7 @@ def _as_one(sample: Sample, name: str) -> Report:
         value = json.loads(sample.text) if sample.is_whole else _start_of(sample.text)
     except (ValueError, RecursionError) as error:
         raise Unfit(note("unreadable", kind="JSON", error=quoted(error, 160))) from error
-    return _report("JSON", value, sample, f"json.loads({name}.read_text({sample.argument}))")
+    return _report("JSON", value, sample, f"json.loads({sample.read(name)})")
 
 
 def _start_of(text: str) -> Any:
@@ -61,9 +63,12 @@ def _by_line(sample: Sample, name: str) -> Report:
             bad.append(at)
     if bad:
         raise Unfit(note("bad_lines", count=len(bad), number=bad[0] + 1, row=quoted(sample.lines[bad[0]].strip(), 80)))
-    condition = "" if sample.is_whole and len(values) == len(sample.lines) else " if line.strip()"
-    expression = f"[json.loads(line) for line in {name}.open({sample.argument}){condition}]"
-    return _report("JSON Lines", values, sample, expression)
+    may_have_blanks = not sample.is_whole or len(values) < len(sample.lines)
+    return _report("JSON Lines", values, sample, _lines_expression(sample, name, may_have_blanks))
+
+
+def _lines_expression(sample: Sample, name: str, skips_blanks: bool) -> str:
+    return f"[json.loads(line) for line in {sample.opened(name)}{' if line.strip()' if skips_blanks else ''}]"
 
 
 def _report(form: str, value: Any, sample: Sample, expression: str) -> Report:
@@ -112,7 +117,8 @@ def _children(values: list[Any], depth: int, notes: list[str]) -> Iterator[str]:
         found = [record[key] for record in records if key in record]
         absent = f" (absent from {len(records) - count})" if count < len(records) else ""
         yield f"{indent}{label(key)}{absent} {_about(found, len(keys) <= _MAX_DETAILED)}"
-        notes += _oddities(key, found) if len(found) > 1 else []
+        if len(found) > 1 and len(notes) <= MAX_NOTES:
+            notes += _oddities(key, found)
         yield from _children(found, depth + 1, notes)
 
 

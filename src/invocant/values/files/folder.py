@@ -1,7 +1,6 @@
-"""Previews of what holds other files: folders and ZIP archives."""
+"""Previews of folders."""
 
 import os
-import zipfile
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -19,14 +18,8 @@ def describe(path: Path, name: str) -> Report:
     if len(entries) > _MAX_ENTRIES:
         summary = f"over {_MAX_ENTRIES} entries, such as {', '.join(map(label, names[:5]))}"
     else:
-        summary = _listed(names)
+        summary = listed(names)
     return Report(summary, [note("folder", name=name)])
-
-
-def describe_archive(path: Path, name: str) -> Report:
-    with zipfile.ZipFile(path) as archive:
-        names = [member for member in archive.namelist() if not member.endswith("/")]
-    return Report(f"a ZIP archive that holds {_listed(names)}", expression=f"zipfile.ZipFile({name})")
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -36,7 +29,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     """A long list is summed up by kind, so that the few files of another kind are not lost behind the many."""
     if sum(len(name) + 4 for name in names) <= _ROOM:
         return ", ".join(map(label, names)) or "nothing"

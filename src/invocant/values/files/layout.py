@@ -8,10 +8,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from invocant.values.files.cells import GAPS, NOTATIONS, PANDAS_GAPS, YEAR, is_datum
+from invocant.values.files.cells import GAPS, NOTATIONS, PANDAS_GAPS, YEAR, form_of, is_datum
 from invocant.values.files.report import note, row_text
 
 Row = Sequence[str]
+Typed = dict[int, set[str]]  # the columns of numbers, dates and the like, and the forms that their cells have
 
 _TOP = 40  # rows among which the header is sought
 _MAX_FOOTER = 10
@@ -23,7 +24,7 @@ class Layout:
     rows: Sequence[Row]
     header: int | None  # this and the next are positions in `rows`
     data: list[int]
-    typed: list[int]  # the columns of numbers, dates and the like
+    typed: Typed
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -77,12 +78,12 @@ def find(rows: Sequence[Row], is_whole: bool) -> Layout:
     return layout
 
 
-def _typed_columns(rows: list[Row]) -> list[int]:
-    typed = []
+def _typed_columns(rows: list[Row]) -> Typed:
+    typed = {}
     for column in range(max(map(len, rows), default=0)):
-        cells = [cell for row in rows if (cell := _cell(row, column)) not in GAPS]
-        if cells and sum(map(is_datum, cells)) * 2 >= len(cells):
-            typed.append(column)
+        forms = [form_of(cell) for row in rows if (cell := _cell(row, column)) not in GAPS]
+        if forms and forms.count("") * 2 <= len(forms):
+            typed[column] = set(forms) - {""}
     return typed
 
 
@@ -120,34 +121,35 @@ def _start(layout: Layout, lower: list[Row]) -> int:
     return start
 
 
-def _is_title(row: Row, usual: int, typed: list[int]) -> bool:
+def _is_title(row: Row, usual: int, typed: Typed) -> bool:
     if filled(row) == 1 and usual > 1:
         return bool(_cell(row, 0)) or (usual > 2 and not _words(row, typed))
     return not typed and filled(row) * 2 <= usual and extent(row) < usual
 
 
-def _words(row: Row, typed: list[int]) -> list[str]:
-    """The cells that stand over numbers or dates, and are none."""
-    return [cell for column in typed if (cell := _cell(row, column)) not in GAPS and not is_datum(cell)]
+def _words(row: Row, typed: Typed) -> list[str]:
+    """The cells that are not of their column's form: a name over numbers, or a month, or "2nd"."""
+    cells = ((_cell(row, column), forms) for column, forms in typed.items())
+    return [cell for cell, forms in cells if cell not in GAPS and form_of(cell) not in {*forms, "number"}]
 
 
-def _is_only_names(row: Row, typed: list[int]) -> bool:
+def _is_only_names(row: Row, typed: Typed) -> bool:
     cells = [cell for column in typed if (cell := _cell(row, column))]
-    named = len(_words(row, typed)) or len(cells) > 1
-    return bool(named) and not any(cell in GAPS or (is_datum(cell) and not YEAR.fullmatch(cell)) for cell in cells)
+    words = set(_words(row, typed))
+    return (bool(words) or len(cells) > 1) and all(cell in words or YEAR.fullmatch(cell) for cell in cells)
 
 
-def _may_be_header(first: Row, below: list[Row], typed: list[int]) -> bool:
+def _may_be_header(first: Row, below: list[Row], typed: Typed) -> bool:
     """For a first row that has no word over a column of numbers."""
     cells = [cell for column in typed if (cell := _cell(first, column))]
-    if not cells:
-        return not any(cell.strip() == _cell(row, at) != "" for at, cell in enumerate(first) for row in below)
-    if len(cells) > 1 and cells == [str(number) for number in range(len(cells))]:  # as pandas names columns
-        return True
-    under = [_cell(row, column) for row in below for column in typed]
-    are_years = all(map(YEAR.fullmatch, cells)) and not all(YEAR.fullmatch(cell) for cell in under if cell)
+    if not cells:  # a name does not come again among its own values
+        others = [row for row in below if row != first]
+        return not any(cell.strip() == _cell(row, at) != "" for at, cell in enumerate(first) for row in others)
+    under = [cell for row in below for column in typed if (cell := _cell(row, column))]
+    are_years = all(map(YEAR.fullmatch, cells)) and not all(map(YEAR.fullmatch, under))
+    are_positions = len(cells) > 2 and cells == [str(at) for at in range(len(cells))]  # as pandas names columns
     is_corner_empty = not _cell(first, 0) and all(_cell(row, 0) for row in below)
-    return are_years or is_corner_empty
+    return are_years or are_positions or is_corner_empty
 
 
 def _take_units(layout: Layout) -> None:
@@ -194,6 +196,10 @@ def is_labelled_total(row: Row) -> bool:
     return any(_is_total_label(cell.strip()) for cell in row[:3])
 
 
+def is_plainly_total(row: Row) -> bool:
+    return any(_TOTAL.fullmatch(cell.strip(" :")) for cell in row[:3])
+
+
 def _take_total(layout: Layout) -> None:
     """It takes two signs of three, since a firm may be called Total and a number may be a sum by chance."""
     if len(layout.data) < 3:
@@ -202,16 +208,17 @@ def _take_total(layout: Layout) -> None:
     always_filled = (at for at in range(len(above[0])) if not _cell(last, at) and all(_cell(row, at) for row in above))
     lacks_a_cell = any(at == 0 or at not in layout.typed for at in always_filled)
     is_labelled = is_labelled_total(last)
+    lacks_a_cell |= is_labelled and 0 in layout.typed and not is_datum(last[0])  # the label took an id's place
     if (is_labelled and lacks_a_cell) or ((is_labelled or lacks_a_cell) and _adds_up(last, above, layout.typed)):
         layout.notes.append(note("total", row=row_text(last)))
         layout.data.pop()
 
 
-def _adds_up(total: Row, above: list[Row], typed: list[int]) -> bool:
+def _adds_up(total: Row, above: list[Row], typed: Typed) -> bool:
     """Whether some column does, with or without repeated rows and subtotals."""
     parts = [row for row in above if not is_labelled_total(row)]
     for rows in (parts, set(map(tuple, parts))):
-        for column in typed[:10]:
+        for column in list(typed)[:10]:
             for notation in NOTATIONS:
                 if claimed := notation.number(_cell(total, column)):
                     numbers = [number for row in rows if (number := notation.number(_cell(row, column)))]

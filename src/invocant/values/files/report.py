@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 ROOM = 8000  # characters for a list, such as that of a table's columns
@@ -22,9 +23,13 @@ class Report:
     expression: str = ""  # gives the file's content; empty when none is known to be right
 
     def body(self) -> list[str]:
-        hidden = len(self.notes) - MAX_NOTES
-        more = [note("more", count=f"{hidden}") + " oddities"] if hidden > 0 else []
+        more = [note("more_notes")] if len(self.notes) > MAX_NOTES else []
         return [*self.lines, *self.notes[:MAX_NOTES], *more]
+
+
+def first_notes(notes: Iterable[str]) -> list[str]:
+    """Those that would not be shown are not looked for."""
+    return list(islice(notes, MAX_NOTES + 1))
 
 
 def note(key: str, **values: object) -> str:

@@ -5,17 +5,26 @@ The call is run before it is advised, and the preview describes what it gave.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from invocant.values.files import dates, frames
 from invocant.values.files.cells import PANDAS_GAPS, Notation
 from invocant.values.files.columns import Column, ambiguities, columns_of, notation_of, oddities
-from invocant.values.files.layout import Layout, extent
-from invocant.values.files.report import Report, Unfit, label, note, quoted
+from invocant.values.files.layout import Layout, Row, extent
+from invocant.values.files.report import Report, Unfit, first_notes, label, note, quoted
 
-MAX_COLUMNS = 2000
+_MAX_COLUMNS = 2000
+_MAX_CELLS = 4_100_000
 _MAX_EXPRESSION = 4000
+
+
+def check_size(rows: Sequence[Row]) -> None:
+    """One long row among many short ones makes a table far larger than its file."""
+    width = max(map(len, rows))
+    if width > _MAX_COLUMNS or width * len(rows) > _MAX_CELLS:
+        raise Unfit(note("too_large"))
 
 
 @dataclass
@@ -29,8 +38,6 @@ class Table:
     def __post_init__(self) -> None:
         body = self.layout.body
         self.width = max(map(extent, [self.layout.names, *body]))
-        if self.width > MAX_COLUMNS:
-            raise Unfit(note("too_large"))
         self.columns = columns_of(body, self.width)
         self.notation = notation_of(self.columns, self.notations)
 
@@ -100,7 +107,7 @@ def describe(table: Table, call: Call, name: str) -> Report:
         raise Unfit
     names = list(frame.columns)
     has_date_type = call.function == "read_excel"
-    notes = [*table.notes(names), *dates.of_frame(frame, has_date_type), *table.gap_notes(names)]
+    notes = first_notes(chain(table.notes(names), dates.of_frame(frame, has_date_type), table.gap_notes(names)))
     summary = frames.size(len(frame), table.width, table.is_whole)
     return Report(summary, frames.column_lines(frame), notes, expression)
 

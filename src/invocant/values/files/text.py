@@ -1,10 +1,12 @@
 """The start of a file as text, and the preview of text that has no known structure."""
 
 import codecs
+import gzip
 import io
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -15,6 +17,7 @@ MAX_CHARACTERS = 4_000_000
 MAX_LINES = 100_000
 _BLOCK = 2**20
 _MAX_BLOCKS = 64  # that are searched for bytes that are not UTF-8
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
 _LATIN = ("cp1252", "cp1250", "cp1254", "cp1257")
 _ENOUGH_WORDS = 20  # different ones with accents
 
@@ -24,15 +27,24 @@ class Sample:
     lines: list[str]  # with their line ends
     encoding: str
     is_whole: bool
+    is_packed: bool
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(self.lines)
 
-    @property
-    def argument(self) -> str:
-        """For `open` and `read_text`. The sandbox's default is UTF-8."""
-        return "" if self.encoding == "utf-8" else f"encoding={self.encoding!r}"
+    def opened(self, name: str) -> str:
+        """An expression for the file, open as text."""
+        if self.is_packed:
+            return f"gzip.open({', '.join([name, repr('rt'), *self._arguments()])})"
+        return f"{name}.open({''.join(self._arguments())})"
+
+    def read(self, name: str) -> str:
+        """An expression for all of its text."""
+        return f"{self.opened(name)}.read()" if self.is_packed else f"{name}.read_text({''.join(self._arguments())})"
+
+    def _arguments(self) -> list[str]:
+        return [] if self.encoding == "utf-8" else [f"encoding={self.encoding!r}"]  # the sandbox's default
 
     def caveats(self) -> list[str]:
         notes = [] if self.is_whole else [note("partial")]
@@ -42,19 +54,30 @@ class Sample:
         return notes
 
 
+def suffix(path: Path) -> str:
+    """That of the content: ".csv" for t.csv.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def sample_of(path: Path) -> Sample | None:
     """None for a file that is not text."""
-    encoding = _encoding(path)
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except UnicodeError:
-        return None
-    if len(re.findall(r"[\x00-\x08\x0e-\x1a]", text[:4096])) > max(1, len(text[:4096]) // 50):
-        return None
+    is_packed = path.suffix.lower() == ".gz"
+    with gzip.open(path) if is_packed else path.open("rb") as file:
+        head = file.read(4096)
+        encoding: str = json.detect_encoding(head)  # tells the kinds of Unicode apart, with or without a mark
+        if len(_CONTROL.findall(head.decode(encoding, "replace"))) > max(1, len(head) // 50):
+            return None
+        file.seek(0)
+        if encoding == "utf-8" and (block := _not_utf8(file)):
+            encoding = _legacy_encoding(block)
+        file.seek(0)
+        try:
+            text = io.TextIOWrapper(file, encoding, newline="").read(MAX_CHARACTERS + 1)
+        except UnicodeError:
+            return None
     lines = list(islice(io.StringIO(text, newline=""), MAX_LINES + 1))
     is_whole = len(text) <= MAX_CHARACTERS and len(lines) <= MAX_LINES
-    return Sample(lines if is_whole else lines[:-1] or lines, encoding, is_whole)
+    return Sample(lines if is_whole else lines[:-1] or lines, encoding, is_whole, is_packed)
 
 
 def last_line(path: Path, encoding: str) -> str:
@@ -66,20 +89,16 @@ def last_line(path: Path, encoding: str) -> str:
     return lines[-1] if len(lines) > 1 else ""
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))  # tells the kinds of Unicode apart, with or without a mark
-        if encoding != "utf-8":
-            return encoding
-        file.seek(0)
-        decoder = codecs.getincrementaldecoder(encoding)()
+def _not_utf8(file: io.BufferedIOBase) -> bytes:
+    """The first block that is not. An accent may come long after the part that is examined."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
         for _ in range(_MAX_BLOCKS):
             block = file.read(_BLOCK)
-            try:
-                decoder.decode(block, final=not block)
-            except UnicodeDecodeError as error:
-                return _legacy_encoding(error.object)
-    return encoding
+            decoder.decode(block, final=not block)
+    except UnicodeDecodeError as error:
+        return error.object
+    return b""
 
 
 def _legacy_encoding(data: bytes) -> str:
@@ -88,7 +107,7 @@ def _legacy_encoding(data: bytes) -> str:
     text = b" ".join(words)
     is_latin = len(text.decode("ascii", "ignore")) * 2 > len(text) or not re.search(rb"[\x80-\xff]{2}", text)
     if not find_spec("chardet") or (is_latin and len(words) < _ENOUGH_WORDS):
-        return "cp1252"
+        return "latin-1" if "\ufffd" in text.decode("cp1252", "replace") else "cp1252"
     import chardet
 
     found = chardet.detect(text, include_encodings=_LATIN if is_latin else None, prefer_superset=True)
@@ -101,4 +120,4 @@ def describe(sample: Sample, name: str) -> Report:
     shown = [cut(line, 400 if at == 0 else 160) for at, line in enumerate(islice(lines, 12 if is_short else 5))]
     size = f"text of {counted(len(sample.lines), 'line')}" if sample.is_whole else "text"
     summary = f"{size}:" if is_short else f"{size}, which starts:"
-    return Report(summary, shown, expression=f"{name}.read_text({sample.argument}).splitlines()")
+    return Report(summary, shown, expression=f"{sample.read(name)}.splitlines()")

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,10 +13,16 @@ from invocant.values.files.cells import ENGLISH, PLAIN
 from invocant.values.files.report import Report, Unfit, counted, fitting, label, note, row_text
 from invocant.values.files.table import Call, Table
 
-_MAX_CELLS = 30_000  # in all sheets; openpyxl reads about that many in a quarter of a second
+_MAX_CELLS = 30_000  # in all sheets, since openpyxl is slow
 _MAX_SHEETS = 6  # that are described
 _MAX_LOADED = 8_000_000  # bytes of XML that openpyxl parses before it gives a row
 _UNCOMPUTED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+
+
+@dataclass
+class _Sheet:
+    rows: list[list[str]]
+    is_whole: bool
 
 
 def describe(path: Path, name: str) -> Report:
@@ -24,17 +31,17 @@ def describe(path: Path, name: str) -> Report:
     with zipfile.ZipFile(path) as archive:
         if _loaded_bytes(archive) > _MAX_LOADED:
             return _names_only(archive, name)
-        sheets = [part for part in archive.namelist() if "worksheets/sheet" in part][:_MAX_SHEETS]
-        has_uncomputed = any(_UNCOMPUTED.search(_start(archive, part, 2**20)) for part in sheets)
+        parts = [part for part in archive.namelist() if "worksheets/sheet" in part][:_MAX_SHEETS]
+        has_uncomputed = any(_UNCOMPUTED.search(_start(archive, part, 2**20)) for part in parts)
     with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         titles = [sheet.title for sheet in book.worksheets]
         cells = _MAX_CELLS // min(len(titles), _MAX_SHEETS)
-        rows = {sheet.title: _rows(sheet, cells) for sheet in book.worksheets[:_MAX_SHEETS]}
+        sheets = {sheet.title: _start_of(sheet, cells) for sheet in book.worksheets[:_MAX_SHEETS]}
     reports = {
-        title: _sheet(Call("read_excel", path, {"sheet_name": title} if len(titles) > 1 else {}), found, cells, name)
-        for title, found in rows.items()
+        title: _sheet(Call("read_excel", path, {"sheet_name": title} if len(titles) > 1 else {}), sheet, name)
+        for title, sheet in sheets.items()
     }
-    main = max(rows, key=lambda title: sum(map(layout.filled, rows[title])))
+    main = max(sheets, key=lambda title: sum(map(layout.filled, sheets[title].rows)))
     report = _joined(reports, main, titles) if len(titles) > 1 else reports[main]
     if has_uncomputed:
         report.notes.insert(0, note("formulas"))
@@ -60,41 +67,39 @@ def _names_only(archive: zipfile.ZipFile, name: str) -> Report:
     return Report(summary, notes=[note("too_large")], expression=expression)
 
 
-def _rows(sheet: Any, cells: int) -> list[list[str]]:
-    """Stops with the row that goes past `cells`."""
+def _start_of(sheet: Any, cells: int) -> _Sheet:
     sheet.reset_dimensions()  # some programs state them wrongly
-    rows = []
+    rows: list[list[str]] = []
     for values in sheet.iter_rows(values_only=True):
+        if cells < 0:
+            return _Sheet(rows, is_whole=False)
         row = ["" if value is None else str(value) for value in values]
         rows.append(row[: layout.extent(row)])
-        cells -= _cost(rows[-1])
-        if cells < 0:
-            break
-    return rows
+        cells -= len(row) + 1
+    return _Sheet(rows, is_whole=True)
 
 
-def _cost(row: list[str]) -> int:
-    return len(row) + 1
-
-
-def _sheet(call: Call, rows: list[list[str]], cells: int, name: str) -> Report:
-    is_whole = sum(map(_cost, rows)) <= cells
-    caveats = [] if is_whole else [note("partial")]
-    if not any(rows):
-        return Report("empty", notes=caveats)
-    margin = min(next(at for at, cell in enumerate(row) if cell.strip()) for row in rows if row)
-    width = max(map(len, rows))
-    while not rows[-1]:
-        rows = rows[:-1]
-    found = layout.find([row[margin:] + [""] * (width - max(margin, len(row))) for row in rows], is_whole)
+def _sheet(call: Call, sheet: _Sheet, name: str) -> Report:
     raw = Call(call.function, call.path, call.options | {"header": None, "dtype": "object", "keep_default_na": False})
     try:
-        report = table.describe(Table(found, is_whole, (PLAIN, ENGLISH), ",", margin), call, name)
+        report = table.describe(_table(sheet), call, name) if any(sheet.rows) else Report("empty")
     except Unfit as unfit:
-        shown = [row_text(row) for row in rows if row][:5]
+        shown = [row_text(row) for row in sheet.rows if row][:5]
         report = Report("rows that start:", shown, list(unfit.args), raw.text(name))
-    report.notes[:0] = caveats
+    if not sheet.is_whole:
+        report.notes.insert(0, note("partial"))
     return report
+
+
+def _table(sheet: _Sheet) -> Table:
+    """Its rows are made alike, as in a CSV file, and are without the empty columns to the left."""
+    end = max(at for at, row in enumerate(sheet.rows, 1) if row)
+    rows = sheet.rows[:end]
+    table.check_size(rows)
+    margin = min(next(at for at, cell in enumerate(row) if cell.strip()) for row in rows if row)
+    width = max(map(len, rows))
+    found = layout.find([(row + [""] * (width - len(row)))[margin:] for row in rows], sheet.is_whole)
+    return Table(found, sheet.is_whole, (PLAIN, ENGLISH), unsure_marks=",", margin=margin)
 
 
 def _joined(reports: dict[str, Report], main: str, titles: list[str]) -> Report:
