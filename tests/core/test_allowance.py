@@ -54,6 +54,15 @@ def test_what_sub_calls_spent_counts():
     assert "last turn" in seen[-1]
 
 
+def test_a_sub_call_leaves_its_caller_a_turn_to_answer_in():
+    def policy(request):
+        if request.call.depth:
+            return until_told(request)
+        return "return found" if request.call.turns else "found = invoke(task='Search.')"
+
+    assert invoke(Scripted(policy), Budget(calls=8), task="Go.") == "in time"
+
+
 def test_the_time_that_is_left_is_told_when_few_more_turns_would_fit():
     budget = Budget(seconds=600)
     budget.seconds_left = lambda: 1e-9

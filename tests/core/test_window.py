@@ -71,7 +71,7 @@ def test_long_output_is_cut_in_the_prompt_and_whole_in_the_history(letter):
     model = Scripted(["x = 1", f"print('start' + '{letter}' * 300_000 + 'end')", "return __history__[1].repl_output"])
     assert invoke(model, task="Go.") == f"start{letter * 300_000}end\n"
     shown = model.requests[-1].messages[-1]["content"]
-    assert len(shown.encode()) < 16_500
+    assert len(shown.encode()) < 17_000
     assert all(part in shown for part in ("start", "end", "__history__[1].repl_output"))
 
 

@@ -1,4 +1,5 @@
 import ast
+import re
 import sys
 import threading
 from itertools import pairwise
@@ -7,7 +8,7 @@ from typing import Literal
 import pytest
 from support.script import by_task, play
 
-from invocant import Agent, Children, Hook, Model, NoSandbox, Prompt, Run, Sandbox, invoke
+from invocant import Agent, Budget, Children, Hook, Limits, Model, NoSandbox, Prompt, Run, Sandbox, invoke
 from invocant.errors import ModelError, UsageError
 from invocant.journal.reading import Reading
 from invocant.journal.store import Store
@@ -103,7 +104,7 @@ def test_a_wrong_prompt_is_refused_when_it_is_made(arguments):
 def test_the_time_limit_and_grants_are_those_of_the_call(tmp_path):
     closed = text(first_request(task="Go."))
     granted = text(first_request(Sandbox(write=tmp_path, subprocess=True, timeout=7), task="Go."))
-    assert all(words in closed for words in ("120 s", "no network", "cannot run programs"))
+    assert all(words in closed for words in ("120 s", "no network", "cannot start programs"))
     assert all(words in granted for words in ("7 s", f"write, by full path: {tmp_path.resolve()}", "may run programs"))
     assert "no network" not in text(first_request(NoSandbox(), task="Go."))
 
@@ -120,8 +121,60 @@ def test_the_libraries_that_are_named_can_be_imported(tmp_path, monkeypatch):
     assert found["pandas"] and all(found.values())
 
 
-def test_tools_come_with_a_warning_that_calls_are_real():
-    assert "take effect" in text(first_request(task="Go.", pay=lambda: None))
+def test_a_cap_on_the_whole_time_is_told_and_no_longer_limit_is_promised():
+    said = text(first_request(Budget(seconds=90), task="Go."))
+    assert "90 s" in said and "120 s" not in said
+
+
+def test_tools_come_with_a_warning_that_calls_are_real_in_the_calls_that_have_them():
+    replies = ["invoke(task='With.', pay=pay)\ninvoke(task='Without.', n=1)\nreturn 1", "return 1", "return 1"]
+    seen = play(replies, task="Go.", pay=lambda: None)[1]
+    assert ["take effect" in message for message in seen] == [True, True, False]
+
+
+def test_the_model_is_told_that_a_change_to_data_must_be_returned():
+    assert "are copies" in text(first_request(task="Sort it.", names=["b", "a"]))
+    assert "are copies" not in text(first_request(task="Spam?", mail="Buy now."))
+
+
+def test_the_model_is_told_to_look_only_at_what_it_does_not_see(tmp_path):
+    (tmp_path / "sales.csv").write_text("day,sum\n" + "".join(f"{day},5\n" for day in range(900)))
+    said = text(first_request(task="Add up.", sales=tmp_path / "sales.csv", year=2026))
+    assert "only part of `sales`, so look" in said and "pandas" in said
+    assert "invoke" not in said
+
+
+@pytest.mark.parametrize(("depth", "told"), [(0, [False]), (1, [True, False]), (2, [True, True, False])])
+def test_sub_calls_are_offered_for_a_long_text_as_deep_as_they_are_allowed(depth, told):
+    def policy(request):
+        return "return [invoke(task='On.', book=book)]" if "invoke(" in text(request.messages) else "return 1"
+
+    model = Scripted(policy)
+    invoke(model, Limits(depth=depth), task="Read it.", book="word " * 100_000)
+    assert ["invoke_many(" in text(request.messages) for request in model.requests] == told
+
+
+@pytest.mark.parametrize("window", [None, 8_000, 200_000])
+def test_a_piece_of_the_advised_size_is_shown_whole_to_the_model_of_sub_calls(window):
+    def split(request):
+        size = re.search(r"up to ([\d,]+) bytes", text(request.messages))[1].replace(",", "")
+        return f"return invoke_many([dict(piece=book[:{size} - 3] + 'END')], 'Read.', list[str])"
+
+    reader = Scripted(["return ['read']"], context_window=window)
+    assert invoke(Scripted([split]), Children(reader), task="Read it.", book="A line of it.\n" * 150_000) == [["read"]]
+    assert "END" in text(reader.requests[0].messages)
+    assert "only part" not in text(reader.requests[0].messages)
+
+
+def test_the_model_is_told_when_the_budget_cannot_pay_for_reading_everything():
+    book = "word " * 400_000
+    assert "room for only about" in text(first_request(Budget(calls=20), task="Read it.", book=book))
+    assert "room for only about" not in text(first_request(task="Read it.", book=book))
+
+
+def test_sub_calls_are_offered_once_when_an_output_is_too_long_to_read():
+    seen = play(["print('x' * 900)", "print('x' * 90_000)", "print('y' * 90_000)", "return 1"], task="Go.")[1]
+    assert ["invoke_many(" in message for message in seen] == [False, False, True, False]
 
 
 def test_a_conversation_is_told_that_it_is_one_and_its_sub_calls_are_not(tmp_path):
@@ -133,7 +186,7 @@ def test_a_conversation_is_told_that_it_is_one_and_its_sub_calls_are_not(tmp_pat
     assert "<run>" in first[0]["content"]
     assert "<run>" not in text(inner)
     assert second[: len(first)] == first
-    assert "`return` the answer" in second[-1]["content"]
+    assert "`return` it" in second[-1]["content"]
 
 
 def test_the_small_opening_is_the_same_for_every_call_and_its_examples_are_marked(tmp_path):

@@ -243,11 +243,6 @@ def test_a_tools_exception_keeps_its_numbers_and_no_text_beyond_its_message():
     assert result_of("try:\n    fetch()\nexcept Exception as e:\n    return vars(e)", fetch=fetch) == {"status": 429}
 
 
-def test_the_model_is_told_what_it_is_granted(tmp_path):
-    task = play(["return 1"], Sandbox(write=tmp_path, subprocess=True), task="Write")[1][0]
-    assert task == f"You may write, by full path: {tmp_path}\nYou may run programs.\nTask: Write"
-
-
 @pytest.mark.parametrize(
     "code",
     [

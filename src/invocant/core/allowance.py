@@ -8,6 +8,7 @@ from invocant.hooks.budget import Budget
 from invocant.hooks.limits import Limits
 
 REPLY = 300  # tokens that a reply is expected to take
+OWN_TURNS = 3  # that a call needs beside its sub-calls
 
 
 def warning(wording: Wording, call: Call, spent_turns: int, prompt_tokens: int, turn_seconds: float) -> str:
@@ -20,7 +21,7 @@ def warning(wording: Wording, call: Call, spent_turns: int, prompt_tokens: int, 
         if isinstance(hook, Limits) and hook.turns is not None:
             turns = min(turns, hook.turns - spent_turns)
         elif isinstance(hook, Budget):
-            requests = min(requests, hook.requests_left(call.model, prompt_tokens, REPLY))
+            requests = min(requests, _requests_left(hook, call, prompt_tokens))
             seconds = min(seconds, hook.seconds_left())
     lines = wording.lines
     near = int(lines["warn_within"])
@@ -35,3 +36,10 @@ def warning(wording: Wording, call: Call, spent_turns: int, prompt_tokens: int, 
     if requests <= min(near, turns):
         return lines["requests_left"].format(count=requests)
     return lines["turns_left"].format(count=turns) if turns <= near else ""
+
+
+def _requests_left(budget: Budget, call: Call, prompt_tokens: int) -> float:
+    """Less one for each call above that the budget covers, since those have yet to answer too."""
+    left = budget.requests_left(call.model, prompt_tokens, REPLY)
+    waiting = sum(budget in above.hooks for above in call.parent.lineage()) if call.parent else 0
+    return max(left - waiting, min(left, 1))

@@ -49,7 +49,7 @@ class Frame:
         self.record = namespace.record
         self.stop = namespace.stop
         self.is_conversation = settings.is_conversation or self.id == SESSION
-        self.briefing = Briefing(call, settings, returns, self.is_conversation)
+        self.briefing = Briefing(call, settings, shared.boundary, returns, self.is_conversation, call is shared.root)
         self.standing: Callable[[], showing.Views] | None = None  # in a session, the inputs that every message has
         self.types = b""  # stand-in classes for its namespace
         self.last_output = ""  # of this turn's cell, in case a hook rejects its outcome
@@ -67,12 +67,8 @@ class Frame:
     def open(self, opened: events.Opened, shown: showing.Views) -> None:
         """Record the inputs, with the message that starts the call. `opened` has all but that."""
         has_short = any(view.short for view in shown.values())
-        short = self._task(showing.shortened(shown)) if has_short else ""
-        self.write(opened.changed(prompt=self._task(shown), short_prompt=short))
-
-    def _task(self, shown: showing.Views) -> str:
-        has_tools = self.call is self.shared.root and bool(self.shared.boundary.lent)
-        return self.briefing.task(*showing.briefed(shown), has_tools)
+        short = self.briefing.task(showing.shortened(shown)) if has_short else ""
+        self.write(opened.changed(prompt=self.briefing.task(shown), short_prompt=short))
 
     def execute(self, cell: Cell) -> Outcome:
         done = self.namespace.execute(cell.code)

@@ -9,11 +9,15 @@ from invocant.sandbox import readable
 from invocant.sandbox.backend import Backend
 
 
-def rules(wording: Wording, backend: Backend) -> list[str]:
+def rules(wording: Wording, backend: Backend, seconds_in_all: float | None) -> list[str]:
     """The time limit, and what code may touch."""
     lines = wording.lines
     grants = backend.grants
-    said = [lines["time_limit"].format(seconds=backend.timeout)]
+    said = []
+    if seconds_in_all is None or seconds_in_all > backend.timeout:
+        said.append(lines["time_limit"].format(seconds=backend.timeout))
+    if seconds_in_all is not None:
+        said.append(lines["time_in_all"].format(seconds=seconds_in_all))
     if grants is None:
         return [*said, lines["no_sandbox"]]
     if grants.read:

@@ -1,49 +1,60 @@
 """The message that starts a call: its inputs, the advice that they call for, and last what is asked."""
 
 import re
-from collections.abc import Mapping
+from pathlib import PurePath
 
-from invocant.core import showing, surroundings
+from invocant.core import delegation, showing, surroundings
 from invocant.core.prompt import Wording
 from invocant.core.settings import Settings
 from invocant.hooks.base import Call
-from invocant.hooks.limits import Limits
-from invocant.models.model import Model
+from invocant.hooks.budget import Budget
+from invocant.sandbox.boundary.lending import Boundary
 
-LARGE = 16_000  # characters; an input of more cannot be printed in one turn
+UNCHANGING = (str, bytes, int, float, PurePath, type(None))
 
 
 class Briefing:
     """Writes what one call is told about itself."""
 
-    def __init__(self, call: Call, settings: Settings, returns: str | None, is_conversation: bool) -> None:
+    def __init__(
+        self,
+        call: Call,
+        settings: Settings,
+        boundary: Boundary,
+        returns: str | None,
+        is_conversation: bool,
+        is_from_host: bool,
+    ) -> None:
         self.wording = Wording.of(settings.prompts, call.model)
         self._lines = self.wording.lines
         self._call = call
         self._settings = settings
         self._backend = settings.backend
+        self._boundary = boundary
+        self._is_from_host = is_from_host
         self._returns = returns
         self._is_conversation = is_conversation
 
     def for_system_message(self) -> str:
         return "" if self.wording.has_fixed_opening else self._surroundings()
 
-    def task(
-        self, instructions: dict[str, str], previews: dict[str, str], unseen: Mapping[str, int], has_tools: bool
-    ) -> str:
-        """`unseen` has the size, in characters, of each input that is data and not shown whole."""
-        lines = [self._lines["heading"]]
+    def task(self, shown: showing.Views) -> str:
+        # In a conversation a heading would stand over every message.
+        lines = [] if self._is_conversation else [self._lines["heading"]]
         if self.wording.has_fixed_opening:
             lines.append(self._surroundings())
-        lines += self._previews(previews)
-        lines += self._advice(unseen, has_tools)
-        lines += self._instructions(instructions) or [self._lines["no_task"]]
+        inputs = showing.briefed(shown)
+        lines += self._previews(inputs.previews)
+        lines += self._advice(inputs)
+        lines += self._instructions(inputs.instructions) or [self._lines["no_task"]]
         lines.append(self._shape())
         return "\n".join(filter(None, lines))
 
-    def standing(self, instructions: dict[str, str], previews: dict[str, str]) -> str:
+    def standing(self, presets: showing.Views) -> str:
         """What every message of a session shares."""
-        return "\n".join([*self._previews(previews), *self._instructions(instructions)])
+        inputs = showing.briefed(presets)
+        lines = [*self._previews(inputs.previews), *self._advice(inputs), *self._instructions(inputs.instructions)]
+        return "\n".join(filter(None, lines))
 
     def ask(self, task: str) -> str:
         """The end of a message from `task`: its last instruction, and the shape to return."""
@@ -52,7 +63,8 @@ class Briefing:
         return next((ending for ending in endings if task.endswith(ending)), self._shape())
 
     def _surroundings(self) -> str:
-        lines = surroundings.rules(self.wording, self._backend)
+        caps = [hook.seconds for hook in self._call.hooks if isinstance(hook, Budget) and hook.seconds is not None]
+        lines = surroundings.rules(self.wording, self._backend, min(caps, default=None))
         if self._always_names_libraries():
             lines.append(surroundings.libraries(self.wording))
         return "\n".join(filter(None, lines))
@@ -75,34 +87,29 @@ class Briefing:
         needs_code = self._is_conversation and self._returns != "str"
         return self._lines["returns_in_conversation" if needs_code else "returns"].format(returns=self._returns)
 
-    def _advice(self, unseen: Mapping[str, int], has_tools: bool) -> list[str]:
+    def _advice(self, inputs: showing.Briefed) -> list[str]:
         lines = self._lines
         advice = []
-        if unseen:
-            advice.append(lines["look"].format(names=", ".join(f"`{name}`" for name in unseen)))
-        if unseen and not self._always_names_libraries():
+        if inputs.unseen:
+            advice.append(lines["look"].format(names=", ".join(f"`{name}`" for name in inputs.unseen)))
+        if inputs.unseen and not self._always_names_libraries():
             advice.append(surroundings.libraries(self.wording))
-        if has_tools:
+        if self._boundary.lent and any(self._is_tool(name, text) for name, text in inputs.previews.items()):
             advice.append(lines["tools"])
-        is_large = any(size > LARGE for size in unseen.values())
-        if (is_large or self._settings.children) and self._may_nest():
-            advice.append(lines["sub_calls"])
-            if is_large:
-                advice.append(lines["split"].format(size=_piece_size(self._model_below())))
+        may_change_in_place = self._is_from_host and not (self._returns or self._is_conversation)
+        if may_change_in_place and any(map(self._is_changeable_copy, inputs.previews)):
+            advice.append(lines["copies"])
+        if inputs.previews or not self._is_conversation:  # or each message would say it again
+            advice += delegation.advice(self.wording, self._call, self._settings, sum(inputs.unseen.values()))
         return advice
 
-    def _may_nest(self) -> bool:
-        hooks = self._settings.below().ordered_hooks()
-        return all(hook.allows_below(self._call) for hook in hooks if isinstance(hook, Limits))
+    def _is_tool(self, name: str, preview: str) -> bool:
+        """The inputs of a sub-call stay in the sandbox, and are known here only by their previews."""
+        return preview.startswith("function") or self._boundary.is_lent(self._call.inputs.get(name))
 
-    def _model_below(self) -> Model:
-        model = self._settings.below().model
-        return model if model and model is not self._settings.model else self._call.model
-
-
-def _piece_size(model: Model) -> int:
-    """Characters of text that a sub-call is shown whole."""
-    return showing.room_for(model).data * 6 // 7  # the rest is for its other inputs, and letters of several bytes
+    def _is_changeable_copy(self, name: str) -> bool:
+        value = self._call.inputs.get(name)
+        return not (isinstance(value, UNCHANGING) or self._boundary.is_lent(value))
 
 
 def _article(text: str) -> str:

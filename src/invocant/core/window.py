@@ -3,8 +3,9 @@
 import textwrap
 import time
 
-from invocant.core import allowance, prompt, showing
+from invocant.core import allowance, delegation, prompt, showing
 from invocant.core.feedback import feedback
+from invocant.core.followup import followed_up
 from invocant.core.frame import Frame
 from invocant.core.opening import opening
 from invocant.hooks.base import Outcome
@@ -14,7 +15,6 @@ from invocant.models.content import Message
 
 MAX_SHOWN = 16_000  # bytes of one cell's output
 MAX_VARIABLES = 1_500  # characters
-MAX_REMINDER = 600  # characters of a task that is worth saying again
 
 
 class Window:
@@ -77,26 +77,23 @@ class Window:
         frame.write(turn)
 
     def _with_feedback(self, turn: events.TurnEnded, code: str) -> events.TurnEnded:
-        record, lines = self._record, self._wording.lines
+        frame, record = self._frame, self._record
         index = record.turn_count - record.first_turn
-        told = self._feedback(index, turn.repl_output, turn.repl_exception)
+        feedback = self._feedback(index, turn.repl_output, turn.repl_exception)
+        told = "\n".join([feedback, *self._on_long_output(turn.repl_output)])
         now = time.monotonic()
         warning = self._warning(record.spent_turns + 1, size_of(turn.llm_response + told), now - self._turn_began)
         self._turn_began = now
-        if turn.repl_exception and lines["attempt"]:
-            attempt = lines["attempt"].format(code=self._shorten(code, index, "llm_response"), feedback=told)
-            ask = self._frame.briefing.ask(record.task)
-            moved = ask if record.window.messages[-1]["content"].endswith(ask) else ""
-            return turn.changed(feedback=_joined(attempt, warning, moved or self._reminder()), folded=moved)
-        go_on = (
-            "" if turn.repl_exception else lines["go_on_in_conversation" if self._frame.is_conversation else "go_on"]
-        )
-        reminder = self._reminder() if record.spent_turns < int(lines["reminders"]) else ""  # later, it would add up
-        return turn.changed(feedback=_joined(told, warning or go_on, reminder))
+        # In a conversation, code without its tags would be a bad example.
+        attempt = turn.llm_response if frame.is_conversation else code
+        return followed_up(frame, turn, self._shorten(attempt, index, "llm_response"), told, warning)
 
-    def _reminder(self) -> str:
-        ask = self._frame.briefing.ask(self._record.task)
-        return ask if len(ask) <= MAX_REMINDER else ""
+    def _on_long_output(self, output: str) -> list[str]:
+        """Advice on sub-calls, unless it is in view already."""
+        frame, known_by = self._frame, self._wording.lines["sub_calls"]
+        if len(output) <= MAX_SHOWN or any(known_by in seen["content"] for seen in self._record.window.messages):
+            return []
+        return delegation.advice(self._wording, frame.call, frame.settings, len(output))
 
     def _is_unwarned(self) -> bool:
         """Whether this is a task's first request, which no feedback comes before, and nothing has been added to it."""
@@ -142,8 +139,7 @@ class Window:
         return task
 
     def _with_presets(self, presets: showing.Views, task: str) -> str:
-        inputs = showing.briefed(presets)
-        return "\n\n".join(filter(None, [self._frame.briefing.standing(inputs.instructions, inputs.previews), task]))
+        return "\n\n".join(filter(None, [self._frame.briefing.standing(presets), task]))
 
     def _head(self, keep: int) -> str:
         """What a fresh window starts with, before the last `keep` messages."""
@@ -166,7 +162,3 @@ class Window:
                 break
             keep += 2
         return keep
-
-
-def _joined(*lines: str) -> str:
-    return "\n".join(filter(None, lines))
