@@ -42,6 +42,13 @@ def test_turns_are_counted_down_only_near_the_end():
     assert counts == [[], [], [("3", "")], [("2", "")], [("", "last")]]
 
 
+def test_the_last_turn_is_announced_in_a_fresh_window_too():
+    model = Scripted(["print(1)\n" + "# padding\n" * 3_000, "return 1"], context_window=3_000)
+    invoke(model, Limits(turns=2), task="Go.")
+    assert "out of view" in last(model.requests[1])
+    assert last(model.requests[1]).count("last turn") == 1
+
+
 def test_a_budget_is_not_given_up_while_most_of_it_is_left():
     budget = Budget(tokens=200_000)
     invoke(Scripted(until_told), budget, task="Go.")

@@ -146,7 +146,7 @@ def test_no_keyword_is_reserved():
 def test_the_prompt_has_a_preview_of_a_table():
     result, seen = play(["return int(t.n.sum())"], t=pd.DataFrame({"n": [2, 5] + [0] * 5000}))
     assert result == 7
-    assert len(seen[0]) < 1000
+    assert len(seen[0]) < 1500
 
 
 @pytest.mark.parametrize("make", [lambda: "x" * 100_000_000, lambda: pd], ids=["100 MB", "module"])

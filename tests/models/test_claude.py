@@ -208,3 +208,17 @@ def test_newer_gpt_models_get_a_breakpoint_after_a_long_shared_start(provider, f
     known = list(adapter.validate_python(body)[field])
     for at in places:
         assert (known[at]["role"], list(known[at]["content"])) == ("user", body[field][at]["content"])
+
+
+@pytest.mark.parametrize(
+    ("provider", "field", "shape"),
+    [("openai-chat", "messages", CompletionCreateParams), ("openai-responses", "input", ResponseCreateParams)],
+)
+def test_with_no_examples_the_breakpoint_follows_a_long_system_message(provider, field, shape):
+    with ModelServer(Answer(status=401)) as server, pytest.raises(ModelError):
+        invoke(server.model(f"{provider}/gpt-5.6"), Prompt(add="A house rule. " * 500), task="Five")
+    body = server.requests[0].body
+    assert marked(body[field], "prompt_cache_breakpoint") == [0]
+    adapter = TypeAdapter(shape)  # which must outlive its lazy iterators
+    known = next(iter(adapter.validate_python(body)[field]))
+    assert list(known["content"]) == body[field][0]["content"]

@@ -143,15 +143,16 @@ class Window:
 
     def _head(self, keep: int) -> str:
         """What a fresh window starts with, before the last `keep` messages."""
+        warning = "" if keep else self._warning(self._record.spent_turns)  # it was in the last message
         if self._record.turn_count == self._record.first_turn:  # there are no earlier turns to speak of
-            return self._task(keep)
+            return "\n\n".join(filter(None, [self._task(keep), warning]))
         query = '"words"' if self._frame.standing is None else "message"  # small models copy it as it stands
         record, head = self._record, [self._task(keep), prompt.note("window", query=query)]
         if variables := self._frame.namespace.variables():
             head.append(prompt.note("variables", variables=textwrap.shorten(variables, MAX_VARIABLES)))
         if not keep and record.spent_turns and record.turn_count > record.first_turn:
             head.append(self._last_turn())
-        return "\n\n".join(filter(None, head))
+        return "\n\n".join(filter(None, [*head, warning]))
 
     def _latest(self) -> int:
         """How many messages a fresh window keeps. They are few, since rare big cuts keep prefix caches warm."""
