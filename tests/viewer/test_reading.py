@@ -45,7 +45,7 @@ def test_each_prompt_is_what_the_model_got_through_cuts_messages_and_edits(tmp_p
         lines = [f"print('x' * {rng.randrange(1500)})"] * 6 + ["return 1", "return invoke(task='on')", "1 / 0"]
         return rng.choice(lines)
 
-    model, store = Scripted(policy, context_window=1800), tmp_path / "store.db"
+    model, store = Scripted(policy, context_window=1000), tmp_path / "store.db"
     session = Agent(model, Edit(), Limits(depth=0)).session("s", store=store)
     for number in range(8):
         session.send(f"message {number}")
