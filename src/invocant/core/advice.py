@@ -5,21 +5,26 @@ import sys
 
 from invocant.core import grants, prompt
 from invocant.core.frame import Frame
+from invocant.core.replies import not_prose
+from invocant.hooks.base import Cell
 from invocant.values import shapes
-from invocant.values.causes import Failure
+from invocant.values.causes import detach
 
 
-def advice(frame: Frame, code: str, failure: Failure) -> list[str]:
+def with_advice(frame: Frame, cell: Cell, exception: str) -> str:
+    if cell.is_prose and _is_mismatch(exception):
+        return not_prose(frame)
+    failure = detach(exception)
     lines = [
         grants.explain(frame, cause) or _worded(cause.kind, cause.subject, cause.detail) for cause in failure.causes
     ]
     if not lines:  # a cause says more than a pattern can, and a tool's error is the tool's to explain
         error = re.sub(r"\A(?:line \d+\b.*\n)*+", "", failure.text)[:2_000]
-        lines = [_shape(error, frame.returns) or _missing_name(error, code) or _hint(error)]
-    return list(filter(None, lines))
+        lines = [_shape(error, frame.returns) or _missing_name(error, cell.code) or _hint(error)]
+    return "\n".join(filter(None, [failure.text, *lines]))
 
 
-def is_mismatch(error: str) -> bool:
+def _is_mismatch(error: str) -> bool:
     return error.startswith(prompt.note("mismatch", problem=""))
 
 
@@ -31,7 +36,7 @@ def _shape(error: str, returns: str | None) -> str:
     """The shape to return, if the value was refused or its record could not be built."""
     shape = shapes.line_in(returns)
     unbuilt = re.match(r"TypeError: (\w+)\.__(?:init|new)__\(\) ", error)
-    return _worded("shape", shape) if shape and (is_mismatch(error) or (unbuilt and f"{unbuilt[1]}(" in shape)) else ""
+    return _worded("shape", shape) if shape and (_is_mismatch(error) or (unbuilt and f"{unbuilt[1]}(" in shape)) else ""
 
 
 def _missing_name(error: str, code: str) -> str:

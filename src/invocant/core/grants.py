@@ -5,6 +5,7 @@ from pathlib import Path
 
 from invocant.core import prompt
 from invocant.core.frame import Frame
+from invocant.journal import events
 from invocant.values.causes import Cause
 
 MAX_TURNS = 20  # before a call gave up, that are searched for missing grants
@@ -20,14 +21,20 @@ def explain(frame: Frame, cause: Cause) -> str:
     return line
 
 
-def with_missing_grants(frame: Frame, reason: str) -> str:
-    """Why a call was given up, and then the grants that it lacked, since the model seldom names them."""
+def explain_os_system(frame: Frame) -> None:
+    """Without the grant, it raises nothing and only gives an exit status."""
+    if line := explain(frame, Cause("subprocess")):
+        frame.write(events.Notice(line))
+
+
+def missed(frame: Frame) -> list[str]:
+    """The lines that `explain` has added to this call's errors. A resumed call finds them in its record too."""
     record = frame.record
     first = max(record.turn_count - 1 - min(record.spent_turns, MAX_TURNS), record.first_turn)
     turns = frame.journal.turns(frame.id, first, record.turn_count)
     start = prompt.wording("feedback")["grants"]["line"].partition("{")[0]
     lines = (line for _, _, exception in turns for line in (exception or "").split("\n") if line.startswith(start))
-    return "\n".join([reason, *list(dict.fromkeys(lines))[:3]])
+    return list(dict.fromkeys(lines))[:3]
 
 
 def _missing(frame: Frame, cause: Cause) -> str:

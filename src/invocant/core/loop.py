@@ -3,14 +3,13 @@
 from functools import partial
 from typing import Any
 
-from invocant.core.execution import execute
+from invocant.core.execution import execute, gave_up
 from invocant.core.frame import Frame
-from invocant.core.grants import with_missing_grants
 from invocant.core.headway import Headway
 from invocant.core.query import asker
 from invocant.core.replies import NothingToRun, next_cell
 from invocant.core.window import Window
-from invocant.errors import GaveUp, Reject
+from invocant.errors import Reject
 from invocant.hooks.base import Outcome, wrap
 
 
@@ -36,7 +35,7 @@ def run(frame: Frame) -> Any:
         if outcome.returned:
             return outcome.value
         if outcome.gave_up is not None:
-            raise GaveUp(with_missing_grants(frame, outcome.gave_up))
+            raise gave_up(frame, outcome.gave_up)
         if outcome.hand_over is not None:
             frame.hand_over(outcome.hand_over)
             headway = Headway()
