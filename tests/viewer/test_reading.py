@@ -47,7 +47,7 @@ def test_each_prompt_is_what_the_model_got_through_cuts_messages_and_edits(tmp_p
 
     model, store = Scripted(policy, context_window=1000), tmp_path / "store.db"
     session = Agent(model, Edit(), Limits(depth=0)).session("s", store=store)
-    for number in range(8):
+    for number in range(16):
         session.send(f"message {number}")
     reading = read(store, "s")
     assert reading.store.count("s", ["window"]) > 4
