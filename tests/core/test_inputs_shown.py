@@ -3,6 +3,7 @@ import re
 from dataclasses import dataclass, field
 
 import pandas as pd
+import pydantic
 import pytest
 from support.crashing import Crash, crash
 from support.script import play
@@ -63,6 +64,22 @@ class Ticket:
 def test_a_record_of_5000_characters_needs_no_turn_to_look_at_it(record):
     prompt = first_prompt("Classify it", record=record)
     assert repr(record) in prompt and "cut short" not in prompt and "sk-123456" not in prompt
+
+
+def test_credentials_in_data_stay_out_of_the_prompt_and_code_can_use_them():
+    hidden = {"STRIPE_API_KEY": "rk_live_51Habcdefgh", "db": "postgres://ann:s3same@db/shop", "password": "hunter2"}
+    plain = {"key": "SHOP-12", "token": "the", "author": "Ann_Lee_Johnson"}
+    result, (prompt,) = play(["return [settings, token]"], "Go", settings=hidden | plain, token="ghp_0123456789ab")
+    assert result == [hidden | plain, "ghp_0123456789ab"]
+    assert not any(secret in prompt for secret in [*hidden.values(), "ghp_"]) and repr(plain)[1:] in prompt
+
+
+def test_a_model_shows_its_urls_and_its_extra_fields():
+    class Page(pydantic.BaseModel, extra="allow"):
+        url: pydantic.HttpUrl
+
+    prompt = first_prompt("Go", page=Page(url="https://example.com/a", title="Tea"))
+    assert "Page(url=HttpUrl('https://example.com/a'), title='Tea')" in prompt and len(prompt) < 500
 
 
 def test_a_small_table_is_shown_whole_with_its_index():

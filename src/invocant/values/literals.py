@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from invocant.values import kinds, tables
+from invocant.values import kinds, secrets, tables
 from invocant.values.history import HistoryEntry
 from invocant.values.kinds import Kind, is_a
 
@@ -18,6 +18,7 @@ MAX_NUMBERS = 500  # more are for code to work on, not for the model to read
 MAX_DEPTH = 12
 # What cannot be seen, or sent, unless it is escaped.
 _UNPRINTABLE = "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\U000e0000-\U000e007f]"
+_HIDDEN = object()
 
 
 class Item(NamedTuple):
@@ -142,14 +143,20 @@ def _holder(value: Any, write_key: Callable[[Any], str]) -> Holder | None:
         return None
     if is_collection(value):
         if isinstance(value, dict):
-            return Holder("{", (Item(f"{write_key(key)}: ", item) for key, item in value.items()), "}", len(value))
+            return Holder(
+                "{", (Item(f"{write_key(key)}: ", _masked(key, item)) for key, item in value.items()), "}", len(value)
+            )
         opening, closing = _brackets(value)
-        return Holder(opening, (Item("", item) for item in value), closing, len(value))
+        return Holder(opening, (Item("", _masked("", item)) for item in value), closing, len(value))
     if is_record(value):
-        names = shown_fields(type(value))
-        fields = (Item(f"{name}=", getattr(value, name)) for name in names)
+        names = [*shown_fields(type(value)), *(getattr(value, "__pydantic_extra__", None) or ())]
+        fields = (Item(f"{name}=", _masked(name, getattr(value, name))) for name in names)
         return Holder(f"{type(value).__name__}(", fields, ")", len(names))
     return None
+
+
+def _masked(name: object, value: Any) -> Any:
+    return _HIDDEN if secrets.is_credential(name, value) else value
 
 
 def _brackets(value: Any) -> tuple[str, str]:
@@ -162,6 +169,8 @@ def _brackets(value: Any) -> tuple[str, str]:
 
 def _leaf(value: Any) -> str:
     cls = type(value)
+    if value is _HIDDEN:
+        return "<hidden str>"
     if kinds.is_scalar(cls) or (kinds.library(cls) == "pandas" and cls.__name__ == "NAType"):
         if sys.getsizeof(value) >= 500:
             return f"<a very long {cls.__name__}>"
@@ -169,8 +178,12 @@ def _leaf(value: Any) -> str:
     kind = kinds.of(cls)
     if kind is Kind.ENUM:
         return f"{cls.__name__}.{value.name}"
-    if kind is Kind.PATH:  # shown as if it were all of the path, a name would be opened, and not be found
-        return f"<{'Path' if isinstance(value, Path) else 'PurePath'} named {value.name!r}>"
+    if kind is Kind.PATH and isinstance(
+        value, Path
+    ):  # shown as if it were all of the path, a name would be opened, and not be found
+        return f"<Path named {value.name!r}>"
+    if kind is Kind.PATH or (cls.__module__ == "pydantic.networks" and not secrets.TEXT.search(str(value))):
+        return repr(value)
     if table := tables.table(value):
         return f"<{table.kind} of {len(value)} rows, columns {start(table.names, 200, depth=1)}>"
     if column := tables.column(value):

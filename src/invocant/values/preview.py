@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from invocant.values import kinds, literals
+from invocant.values import kinds, literals, secrets
 from invocant.values.fitting import SHORT, Preview, fullest
 from invocant.values.history import History
 from invocant.values.kinds import Kind
@@ -48,7 +48,9 @@ def within(value: object, name: str, room: int) -> Preview:
 def _describe(value: Any, name: str, room: int) -> Preview:
     cls = type(value)
     if cls in literals.TEXTS:
-        return fullest(_text(value, room), room)
+        if secrets.is_credential(name, value):
+            return Preview(f"str of length {len(value)}, hidden since it may be a secret")
+        return fullest(_text(value, room if name else HEAD), room)  # one with no name is for people to glance at
     if hasattr(cls, "__preview_in_host__"):
         return value.__preview_in_host__(name, room)  # type: ignore[no-any-return]
     if hasattr(cls, "__preview__"):

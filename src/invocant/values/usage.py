@@ -12,6 +12,7 @@ from invocant.values.fitting import SHORT, Preview, fullest
 from invocant.values.literals import HEAD, cut
 
 MAX_SIZE = 8_000  # bytes for one function or object; the rest is for help() to give
+MAX_CLASS_DOC = 1_000  # characters; a longer docstring is mostly on how to make such an object
 MAX_METHODS = 80  # that are shown with their signatures
 PROTOCOLS = {"__len__": "len()", "__getitem__": "indexing", "__iter__": "iteration", "__enter__": "with"}
 PROPERTIES = (property, functools.cached_property)
@@ -59,7 +60,7 @@ class _Object:
         obj, methods = self._obj, self._methods
         title = f"{type(obj).__name__} object."
         doc = interfaces.doc(obj)
-        if kinds.library(type(obj)) == "invocant":  # the rest is on how to make one
+        if len(doc) > MAX_CLASS_DOC or kinds.library(type(obj)) == "invocant":
             doc = _summary(doc)
         head = [f"{title} {_summary(doc)}".strip(), *self._abilities()]
         names = [cut("Attributes: " + ", ".join(self._attributes), HEAD * 2)] if self._attributes else []

@@ -144,7 +144,7 @@ def _is_plain_key(key: object) -> bool:
 
 def _needs_preview(value: Any) -> bool:
     cls = type(value)
-    if kinds.is_scalar(cls) or cls in literals.TEXTS:
+    if kinds.is_scalar(cls) or cls in literals.TEXTS or kinds.library(cls) == "pydantic":
         return False
     return isinstance(value, Path) or kinds.of(cls) not in (Kind.ENUM, Kind.PATH)
 
