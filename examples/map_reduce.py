@@ -27,7 +27,6 @@ def parts(text):
 
 def answer(text, question, *options):
     while len(text) > PART:
-        # A task is shown in full. Any other input is a variable, of which the model sees a preview.
         jobs = [{"task": MAP.format(text=part, question=question)} for part in parts(text)]
         text = "\n".join(notes[:NOTE] for notes in invoke_many(jobs, str, *options, concurrency=16) if notes)
     return invoke(str, *options, task=REDUCE.format(text=text, question=question))

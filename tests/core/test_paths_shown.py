@@ -72,6 +72,11 @@ def test_a_preset_path_is_previewed_for_the_first_message_and_for_a_fresh_window
     assert "Hello" not in sent and "Buy oolong" in sent
 
 
+def test_the_model_is_not_sent_to_look_at_a_file_that_it_is_to_write(tmp_path):
+    prompt = play(["return 1"], "Go", Sandbox(write=tmp_path), out=tmp_path / "new.csv")[1][0]
+    assert "does not exist" in prompt and "only part of" not in prompt
+
+
 def test_paths_have_previews_with_no_sandbox_too(notes):
     assert "Buy oolong" in play(["return 1"], "Go", NoSandbox(), file=notes)[1][0]
 

@@ -8,7 +8,7 @@ import pytest
 from support.script import feedback_on, play
 from typing_extensions import TypedDict
 
-from invocant import Agent
+from invocant import Agent, Hook
 from invocant.testing import Scripted
 
 
@@ -135,6 +135,23 @@ def test_a_tool_that_is_passed_on_goes_by_its_new_name():
     _, (_, below) = play([code, "return 1"], "Go", bank=Bank(), long=long, helper=Agent(Scripted([])))
     parts = ("account.pay(to: str", "function: pay(to: str", "other()", "Like long(1), in cents.", "deputy(task")
     assert [part for part in parts if part not in below] == []
+
+
+def test_showing_references_to_a_sub_call_uses_none_of_them():
+    @dataclass(frozen=True)
+    class Span:
+        start: int
+
+        def end(self): ...
+
+    class Uses(Hook):
+        def call(self, tool_call, proceed):
+            raise AssertionError(tool_call.name)
+
+    things = [Order("Hi", 250), Span(1), type("Table", (dict,), {})(a=1), type("Id", (str,), {})("abcdefghijklmnop")]
+    code = "return [invoke('Go', one=things[0], things=things, text='tea ' * 1_000)]"
+    _, (_, below) = play([code, "return 1"], "Go", Uses(), things=things)
+    assert "one.cents: int = 250" in below and "things[1].end()" in below
 
 
 def test_docs_that_are_cut_say_so_and_help_gives_them():

@@ -73,9 +73,11 @@ def of_hand_over(namespace: Namespace, model: Model, announced: dict[str, Input]
     kept, reworded = {}, {}
     for name, value in inputs.items():
         text = value.preview if isinstance(value, Held) else value
+        if not isinstance(text, str):
+            continue
         if name in announced and announced[name].text == text:
             kept[name] = announced[name]
-        elif isinstance(text, str):
+        else:
             reworded[name] = View(text, is_instruction=text is value)
     room = room_for(model)
     shown = reworded | _of_announced(namespace, kept, room.less(_taken(reworded)))
@@ -105,7 +107,8 @@ def _with_paths(shown: Views, room: Room, survey: Survey, stop: Stop) -> Views:
         if view.paths[0].expression == name:
             found = previews.of(view.paths.pop())
             view.text = found.text or view.text + NO_PREVIEW
-            view.unseen = found.size
+            is_empty = bool(found.text) and not found.size  # or not there yet
+            view.unseen = None if is_empty else found.size
     left = room.data - _taken({name: view for name, view in shown.items() if not view.is_instruction})
     for view in with_paths.values():
         left = _add_members(view, view.paths, previews, left)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from invocant.errors import InvocantError
 from invocant.sandbox.backend import Backend
 from invocant.sandbox.link import NO_CELL, Abort, Clock, Link, Waits
 from invocant.stop import Stop
@@ -37,6 +38,8 @@ class Survey:
             if wanted.path in self._fatal or self._is_closed:
                 return NONE
             link = self._link = self._link or self._start()
+            if not link or self._is_closed:
+                return NONE
             clock = Clock("", NO_CELL, SECONDS, stop, Waits())
             try:
                 with stop.watch(link.kill):
@@ -54,9 +57,12 @@ class Survey:
         with self._lock:
             self._end()
 
-    def _start(self) -> Link:
-        read = [path for path in self._read() if path.exists()]
-        return Link(self._backend, read, self._tables, _no_requests, _no_acts)
+    def _start(self) -> Link | None:
+        try:
+            read = [path for path in self._read() if path.exists()]
+            return Link(self._backend, read, self._tables, _no_requests, _no_acts)
+        except (InvocantError, OSError):  # if the call's own sandbox cannot start either, that says why
+            return None
 
     def _end(self) -> None:
         link, self._link = self._link, None

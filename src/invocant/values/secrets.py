@@ -11,12 +11,12 @@ TEXT = re.compile(r"://[^/\s:@]*:(?!\*+@)[^/\s@]+@|\bBearer \S|\bsk-[\w-]{6}|(?i
 
 def is_credential(name: object, value: object) -> bool:
     """Whether data should stay out of a prompt, though code may use it. Most things called `key` are no secret."""
-    if not isinstance(value, str) or not 0 < len(value) < 10_000:
+    if type(value) is not str or not 0 < len(value) < 10_000:
         return False
     is_one_word = len(value) >= 12 and " " not in value and "\n" not in value
     if (is_one_word and TEXT.search(value)) or (value.startswith("-----BEGIN") and "PRIVATE KEY" in value[:50]):
         return True
-    if not isinstance(name, str) or len(name) > 100:
+    if type(name) is not str or len(name) > 100:
         return False
     return name.lower().endswith(("password", "passwd", "passphrase", "pwd")) or (
         is_one_word and bool(NAME.search(name))

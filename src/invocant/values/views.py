@@ -1,6 +1,7 @@
 """What a prompt shows of a call's inputs, which share its room. This runs where the inputs are, on either side."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class _Member(NamedTuple):
 
 def of_all(inputs: Mapping[str, Any], room: Room) -> dict[str, View]:
     """Instructions take their room first."""
-    instructions = {name: value for name, value in inputs.items() if is_instruction(name, value)}
+    instructions = {name: str.__str__(value) for name, value in inputs.items() if is_instruction(name, value)}
     views = {}
     left = room.total
     for name in sorted(instructions, key=lambda name: len(instructions[name])):
@@ -51,14 +52,16 @@ def of_one(name: str, value: Any, room: int = SHORT) -> View:
     if isinstance(value, Path):
         return View(f"Path of {_about(value)}", is_cut=True, paths=[PathInput(name, _absolute(value))])
     found = within(value, name, room)
-    view = View(found.text, is_cut=found.is_cut, unseen=_rough_size(value) if found.is_cut else None)
-    if type(value) not in kinds.ATOMS:
-        _add_members(view, name, value, room)
+    view = View(found.text, is_cut=found.is_cut)
+    with suppress(Exception):  # a field is not set, or another thread is changing it
+        view.unseen = _rough_size(value) if found.is_cut else None
+        if type(value) not in kinds.ATOMS:
+            _add_members(view, name, value, room)
     return view
 
 
 def _instruction(name: str, text: str, room: Room) -> View:
-    view = View(str.__str__(text), is_instruction=True)
+    view = View(text, is_instruction=True)
     if len(text) > INSTRUCTION_LIMIT or size(text) > max(room.total, SHORT):
         view.text = _ends(name, text, min(room.data, room.total, INSTRUCTION_LIMIT))
         view.unseen = len(text)
@@ -95,10 +98,7 @@ def _share(inputs: dict[str, Any], room: int) -> dict[str, View]:
 
 def _add_members(view: View, name: str, value: Any, room: int) -> None:
     """Paths, tables and tools are only named in the text of what holds them."""
-    try:
-        members = list(islice(_members(name, value, depth=0), MAX_MEMBERS))
-    except (AttributeError, RuntimeError):  # a field is not set, or another thread is changing it
-        return
+    members = list(islice(_members(name, value, depth=0), MAX_MEMBERS))
     for member in members:
         if isinstance(member.value, Path):
             view.paths.append(PathInput(member.expression, _absolute(member.value)))
