@@ -5,9 +5,10 @@ keeps the options under which it was started. A pool's workers outlive the block
 """
 
 import functools
+import inspect
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ def follow_work() -> None:
         _wrap_start(threading.Thread)
         _wrap_start(multiprocessing.process.BaseProcess)
         for name in _POOL_METHODS:
-            _wrap_handing_over(multiprocessing.pool.Pool, name, "func")
+            _wrap_pool_method(multiprocessing.pool.Pool, name)
         _wrap_handing_over(Future, "add_done_callback", "fn")
         for executor in Executor.__subclasses__():
             _wrap_executor(executor)
@@ -130,6 +131,30 @@ def _wrap_handing_over(owner: type, name: str, keyword: str | None) -> None:
         return method(self, **kwargs)
 
     setattr(owner, name, hand_over)
+
+
+def _wrap_pool_method(pool: type, name: str) -> None:
+    """Besides `func`, a pool's own threads run the callbacks, and the code of an iterable that `imap` reads."""
+    method = getattr(pool, name)
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def hand_over(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for parameter in ("func", "callback", "error_callback"):
+            if (function := bound.arguments.get(parameter)) is not None:
+                bound.arguments[parameter] = _carried(function)
+        if name.startswith("imap"):
+            bound.arguments["iterable"] = _read_with(_carried(next), iter(bound.arguments["iterable"]))
+        return method(*bound.args, **bound.kwargs)
+
+    setattr(pool, name, hand_over)
+
+
+def _read_with(take: Callable[..., Any], items: Iterator[Any]) -> Iterator[Any]:
+    end = object()
+    while (item := take(items, end)) is not end:
+        yield item
 
 
 def _wrap_start(kind: Any) -> None:

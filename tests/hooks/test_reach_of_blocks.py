@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import multiprocessing.pool
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -85,6 +86,15 @@ def test_a_pools_thread_has_the_options_of_each_item_and_keeps_none(started_insi
         with refusing():
             assert pool.submit(try_to_send).result() == "refused"
         assert pool.submit(try_to_send).result() == "sent"
+
+
+def test_what_an_older_pool_runs_on_its_own_threads_is_covered():
+    results = []
+    with multiprocessing.pool.ThreadPool(1) as pool, refusing():
+        pool.apply_async(int, callback=lambda _: results.append(try_to_send())).wait()
+        pool.map_async(int, ["x"], None, None, lambda _: results.append(try_to_send())).wait()
+        results += pool.imap(str, (try_to_send() for _ in range(2)))
+    assert results == ["refused"] * 4
 
 
 def test_an_unrelated_thread_is_untouched_and_one_that_outlasts_its_block_stays_covered(recwarn):

@@ -1,6 +1,7 @@
 """Which recorded call a call is: each gets its own result, or a refusal, and never another's."""
 
 import dataclasses
+import email
 import io
 import os
 import sqlite3
@@ -8,7 +9,8 @@ import subprocess
 import sys
 import uuid
 from contextlib import closing, suppress
-from functools import partial
+from datetime import datetime
+from functools import partial, reduce
 
 import attrs
 import numpy as np
@@ -44,6 +46,11 @@ class Ticket:
         return self._number
 
 
+class Settings:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
 class Slotted:
     __slots__ = ("lines",)
 
@@ -70,6 +77,7 @@ class Base(orm.DeclarativeBase):
 class Customer(Base):
     __tablename__ = "customers"
     number: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    label: orm.Mapped[str | None]
 
 
 def stored_customer(number):
@@ -104,6 +112,14 @@ THINGS = {
     "row": sqlite_row,
     "image": lambda n: PIL.Image.new("L", (4, 4), n),
     "stream": lambda n: io.BytesIO(bytes([n])),
+    "e-mail": lambda n: email.message_from_string(f"To: {n}@example.org\n\nHello"),
+    "random id": lambda n: Order(uuid.UUID(int=n * 7**40), n),
+    "late in a list": lambda n: Ticket([0] * 2_000 + [n]),
+    "late in a table": lambda n: Ticket(pd.DataFrame({"a": [0] * 2_000 + [n]})),
+    "deep": lambda n: reduce(lambda inner, _: Ticket(inner), range(9), n),
+    "named like a secret": lambda n: Settings(max_tokens=n),
+    "a word": lambda n: Settings(token=f"word {n}"),
+    "a secretary": lambda n: Settings(secretary=f"number {n}"),
 }
 TABLES = {
     "arrow": lambda n: pa.table({"a": [n]}),
@@ -179,7 +195,82 @@ def test_what_the_run_itself_changes_in_an_object_does_not_count(store):
 
     orders, shop = [Order(1), Order(2)], Shop("old")
     assert program(Scripted(lambda _: "order.close()\nreturn shop.sell()"), shop, orders) == [1, 2]
-    assert program(Scripted([]), shop, orders) == program(Scripted([]), Shop("new"), [Order(1), Order(2)]) == [1, 2]
+    assert program(Scripted([]), shop, orders) == [1, 2]
+    with pytest.warns(UserWarning, match=r"order\.status.*gone"):
+        assert program(Scripted([]), Shop("new"), [Order(1), Order(2)]) == [1, 2]
+
+
+@pytest.mark.parametrize("done", [[1], [1, 2]])
+@pytest.mark.parametrize("has_payee", [True, False])
+def test_items_whose_ids_and_times_are_drawn_afresh_are_not_taken_for_new_ones(store, done, has_payee):
+    def job(number):
+        return Settings(id=uuid.uuid4(), made=datetime.now(), to=number if has_payee else None)
+
+    loop(store, done, job)
+    with pytest.raises(errors.OtherInputs, match=r"`thing\.id`, `thing\.made` changed"):
+        loop(store, [1, 2, 3], job)
+
+
+def test_a_stream_that_the_call_has_read_is_still_compared(store, tmp_path):
+    file = tmp_path / "a.txt"
+
+    def opened(text):
+        if not file.exists() or file.read_text() != text:
+            file.write_text(text)
+        return file.open()
+
+    for id, make in ("memory", io.StringIO), ("disk", opened):
+        with make("old") as stream:
+            assert invoke(Run(id, store=store), Scripted(["return x.read()"]), x=stream) == "old"
+        with make("old") as stream, pytest.warns(UserWarning, match="position"):
+            assert invoke(Run(id, store=store), Scripted([]), x=stream) == "old"
+        with make("new") as stream, pytest.raises(errors.OtherInputs, match="changed"):
+            invoke(Run(id, store=store), Scripted([]), x=stream)
+
+
+def test_a_result_that_came_from_an_iterator_is_not_given_for_another(store):
+    assert invoke(Run("r", store=store), Scripted(["return sum(x)"]), x=(n for n in [1])) == 1
+    with pytest.raises(errors.OtherInputs, match="the iterator `x`"):
+        invoke(Run("r", store=store), Scripted([]), x=(n for n in [2]))
+
+
+def test_calls_that_differ_only_in_a_secret_are_not_mixed_up(store):
+    loop(store, [1, 2], tenant := lambda n: Settings(api_key=f"key {n}"))
+    with pytest.raises(errors.OtherInputs, match="cannot be told apart"):
+        loop(store, [2], tenant)
+
+
+@pytest.mark.filterwarnings("error:Calls of the run")
+@pytest.mark.parametrize("cut_short", [False, True])
+def test_what_was_set_on_rows_and_never_committed_is_set_again(store, tmp_path, cut_short):
+    Base.metadata.create_all(engine := sa.create_engine(f"sqlite:///{tmp_path}/shop.db"))
+    with orm.Session(engine) as session, session.begin():
+        session.add_all([Customer(number=number) for number in (1, 2, 3)])
+
+    def program(replies):
+        with orm.Session(engine) as session, Run("r", store=store), Scripted(replies):
+            for customer in session.scalars(sa.select(Customer)).all():
+                invoke(customer=customer)
+            session.commit()
+            return session.scalars(sa.select(Customer.label)).all()
+
+    replies = ["customer.label = f'seen {customer.number}'", "return 1"] * 3
+    stop = 3 if cut_short else 4
+    with pytest.raises(Crash):
+        program([*replies[:stop], crash])
+    assert program(replies[stop:]) == program([]) == ["seen 1", "seen 2", "seen 3"]
+    engine.dispose()
+
+
+def test_a_change_that_lived_only_in_memory_is_named_when_it_is_gone(store, recwarn):
+    def program(replies, found):
+        invoke(Run("r", store=store), Scripted(replies), keep=found.append)
+
+    program(["keep(1)\nreturn 1"], found := [])
+    program([], found)
+    assert not [warning for warning in recwarn if "gone" in str(warning.message)]
+    with pytest.warns(UserWarning, match=r"changed `keep\.__self__`.*gone"):
+        program([], [])
 
 
 def opaque(number):

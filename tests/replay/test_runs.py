@@ -183,7 +183,8 @@ def test_an_iterator_does_not_silently_start_again(store):
     )
     with pytest.raises(Crash):
         invoke(Run("r", store=store), model, rows=iter("abc"), send=sent.append, pause=pause)
-    assert "position is lost" in invoke(Run("r", store=store), model, rows=iter("abc"), send=sent.append, pause=pause)
+    run = Run("r", store=store, same_inputs=True)
+    assert "position is lost" in invoke(run, model, rows=iter("abc"), send=sent.append, pause=pause)
     assert sent == ["a", "b"]
 
 

@@ -121,12 +121,13 @@ class Run(Option):
         try:
             with self._lock:
                 ids = self._identify(arrivals, settings, in_loop=in_block or self._blocks > 0 or len(arrivals) > 1)
+                had_finished = set(filter(self._journal.has_finished, ids))
                 self._start_work()
             try:
                 yield [self._place(arrival, id) for arrival, id in zip(arrivals, ids, strict=True)]
             finally:
                 with self._lock, suppress(StoreError):  # then the calls report it
-                    self._end_work(arrivals, ids)
+                    self._end_work(arrivals, ids, had_finished)
         except BaseException as raised:
             error = raised
             raise
@@ -175,18 +176,19 @@ class Run(Option):
 
     def _place(self, arrival: Arrival, id: CallId) -> Place:
         def after_tool() -> None:
-            if places := arrival.identity.changed():
+            if (places := arrival.identity.look()) is not None:
                 with self._lock:
                     if self._users:
-                        self._roster.note_changes(places)
+                        self._roster.note_changes(id, arrival.identity, places)
 
         return Place(self._journal, id, after_tool if arrival.identity.objects else None)
 
-    def _end_work(self, arrivals: list[Arrival], ids: list[CallId]) -> None:
+    def _end_work(self, arrivals: list[Arrival], ids: list[CallId], had_finished: set[CallId]) -> None:
         self._live -= 1
         roster = self._roster
-        for arrival in arrivals:
-            roster.note_changes(arrival.identity.changed(at_last=True))
+        for arrival, id in zip(arrivals, ids, strict=True):
+            if id not in had_finished:
+                roster.note_changes(id, arrival.identity, arrival.identity.changed(at_last=True))
         if not all(map(self._journal.has_finished, ids)):
             roster.give_back(ids)
             roster.files.forget_listings()

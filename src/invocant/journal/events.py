@@ -1,7 +1,7 @@
 """Every kind of entry in the journal of a run or a session. docs/journal.md lists them too.
 
-To add one, declare it here and write it with `Journal.append` or `Frame.write`. `Record.apply` keeps what a resumed
-call needs of it, and `reading.py` turns it into what the viewer shows. Each ignores a kind that it has no case for.
+To add one, declare it here and follow docs/how-it-works.md. `Record.apply` and `reading.py` each ignore a kind that
+they have no case for.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -41,6 +41,24 @@ class FieldsChange(RunEvent, frozen=True):
 
     kind = "changing"
     places: list[str]
+
+
+class Assignment(NamedTuple):
+    """Of a column of a database row. Each value is encoded, or empty if it is not known."""
+
+    row: int  # its index among the call's host objects
+    column: str
+    was: bytes
+    value: bytes
+
+
+class Altered(RunEvent, frozen=True):
+    """A call has changed its host objects."""
+
+    kind = "altered"
+    key: CallId
+    places: list[str]  # all that differ from when it began
+    assigned: list[Assignment]  # since its last such entry
 
 
 class Stamp(NamedTuple):
@@ -216,7 +234,7 @@ class CellDone(RunEvent, frozen=True):
     step: int
     status: Literal[Status, "killed", "abandoned"]
     text: str  # the traceback, or a preview of the result
-    output: str = ""
+    output: str = ""  # with the echo of a last expression. Of a long one, only `protocol.HEAD` and `TAIL`
     value: bytes | None = None
     once: bool = False  # it is never run again
     threaded: bool = False

@@ -192,7 +192,7 @@ class Journal:
 
     def _apply_to_whole(self, logged: Logged[RunEvent]) -> None:
         match event := logged.event:
-            case events.CallBegun() | events.FilesNoted() | events.Sitting():
+            case events.CallBegun() | events.Altered() | events.FilesNoted() | events.Sitting():
                 self.of_run.append(logged)
             case events.FieldsChange():
                 self.changing.update(event.places)

@@ -341,7 +341,7 @@ def _returned(done: events.CellDone) -> str:
 
 
 def _add_to_turn(turn: Turn, logged: Logged[RunEvent]) -> None:
-    """What the viewer and the exports show of each kind of event. The page gets a `Turn` as JSON, field for field."""
+    """What a reader gets of each kind of event. The viewer's page gets a `Turn` as JSON, field for field."""
     match event := logged.event:
         case events.Opened():
             turn.task = event.prompt

@@ -1,6 +1,5 @@
 """The wording in `notices.toml`."""
 
-import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -14,4 +13,6 @@ def notice(name: str, /, **fields: object) -> str:
 
 @cache
 def _load() -> dict[str, str]:
+    import tomllib  # slow to import, and most calls need no notice
+
     return tomllib.loads(Path(__file__).with_name("notices.toml").read_text("utf-8"))

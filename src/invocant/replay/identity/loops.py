@@ -6,7 +6,8 @@ Taking a changed call for a new one would repeat its effects, so the answer is y
 from collections import defaultdict
 from collections.abc import Iterable
 
-from invocant.replay.identity.marks import WHOLE_NUMBER, Marks, input_of, is_field, is_id
+from invocant.replay.identity.digests import COUNTED, DRAWN, Marks
+from invocant.replay.identity.marks import input_of, is_field, is_id
 
 
 class Loop:
@@ -23,8 +24,10 @@ class Loop:
         items = set(map(input_of, varying))
         self._shared = [place for place in places if input_of(place) not in items]
         self._ids = sorted(filter(is_id, varying))
+        # What each process may draw afresh would make old items look new.
+        drawn = {place for place in varying if _any_is(DRAWN, self._seen[place])}
         # The mark of a whole record covers its id too.
-        self._others = sorted(varying - {*self._ids, *map(input_of, self._ids)})
+        self._others = sorted(varying - {*self._ids, *drawn, *map(input_of, [*self._ids, *drawn])})
         self._known_ids = {_pick(marks, self._ids) for marks in calls}
         self._known_others = {_pick(marks, self._others) for marks in calls}
 
@@ -37,10 +40,9 @@ class Loop:
         ids = _pick(marks, self._ids)
         if ids in self._known_ids or None in ids:
             return False
-        if all(id and id.startswith(WHOLE_NUMBER) for id in ids):
+        if all(id and id.startswith(COUNTED) for id in ids):
             return True
-        # Ids that are drawn afresh in each process make old items look new, but their other fields give them away.
-        others_tell = len(self._known_others) == self._count
+        others_tell = _any_is(DRAWN, ids) or len(self._known_others) == self._count
         return not (others_tell and _pick(marks, self._others) in self._known_others)
 
     def _is_new_throughout(self, marks: Marks) -> bool:
@@ -48,6 +50,10 @@ class Loop:
         if self._count < 2 or not any(map(is_field, telling)):
             return False
         return all(marks.get(place) not in self._seen[place] for place in telling)
+
+
+def _any_is(origin: bytes, marks: Iterable[bytes | None]) -> bool:
+    return any(mark and mark.startswith(origin) for mark in marks)
 
 
 def _pick(marks: Marks, places: Iterable[str]) -> tuple[bytes | None, ...]:

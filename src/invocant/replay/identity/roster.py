@@ -11,15 +11,17 @@ from invocant.errors import OtherInputs
 from invocant.journal.callid import NO_CALL, CallId
 from invocant.journal.events import CallBegun, EffectEnded
 from invocant.journal.journal import Journal
+from invocant.replay.identity.alterations import Alterations
+from invocant.replay.identity.digests import Marks, hash_of
 from invocant.replay.identity.files import Files
 from invocant.replay.identity.loops import Loop
 from invocant.replay.identity.marks import (
     FORM,
+    REST,
+    FullReading,
     Identity,
-    Marks,
     data_digest,
     digest_of,
-    hash_of,
     input_of,
     is_field,
     is_id,
@@ -61,6 +63,8 @@ class Roster:
     def __init__(self, journal: Journal, taken: set[str], same_inputs: bool) -> None:
         """`taken` holds the ids that this pass of the program has had already, and is added to."""
         self.files = Files(journal)
+        self._alterations = Alterations(journal)
+        self._readings: dict[int, FullReading] = {}  # of the last call's large fields
         self._journal = journal
         self._taken = taken
         self._same_inputs = same_inputs
@@ -86,6 +90,7 @@ class Roster:
 
     def find(self, arrival: Arrival) -> Begun | None:
         """The recorded call that this one is, which is then taken."""
+        self._readings = arrival.identity.complete(self._readings, self._journal.changing)
         marks = arrival.identity.marks
         candidates = self._by_key[self._key(marks, arrival.name)]
         if not candidates and arrival.name is not None:
@@ -97,12 +102,15 @@ class Roster:
         begun = next(iter(candidates.values()))
         if not self._same_inputs and begun.id not in self._taken:
             self._check_distinct(begun)
+            self._check_iterators(begun, arrival)
         if arrival.roots and not self._same_inputs:
             begun = next((c for c in candidates.values() if self.files.are_as_found(arrival.roots, c.seq)), begun)
             if changed := self.files.changed(arrival.roots, begun.seq):
                 if begun.id in self._taken or not self._got_under_way(begun):
                     return None
                 raise self._refusal(f"{_listed(changed)} changed since its call {begun.title!r}")
+        if begun.id not in self._taken:
+            self._alterations.take_up(begun.id, begun.marks, arrival.identity)
         self._take(begun)
         return begun
 
@@ -164,7 +172,9 @@ class Roster:
             self._free[begun.id] = begun
             self._file(begun, first=True)
 
-    def note_changes(self, places: set[str]) -> None:
+    def note_changes(self, id: CallId, identity: Identity, places: set[str]) -> None:
+        """`places` are the fields that differ from when this call began."""
+        self._alterations.note(id, identity, places)
         if self._journal.note_changing(places):
             self._index()
 
@@ -178,7 +188,7 @@ class Roster:
         marks = self._telling(arrival.identity.marks)
 
         def differences(begun: Begun) -> set[str]:
-            return {place for place, _ in marks.items() ^ self._telling(begun.marks).items()}
+            return {place.removesuffix(REST) for place, _ in marks.items() ^ self._telling(begun.marks).items()}
 
         nearest = min(self._expected.values(), key=lambda begun: len(differences(begun)))
         places = differences(nearest)
@@ -217,6 +227,14 @@ class Roster:
             "which is which. If the program makes all of them again in the same order, pass "
             "Run(..., same_inputs=True). Otherwise use a new id, and give each call a CallName(...)."
         )
+
+    def _check_iterators(self, begun: Begun, arrival: Arrival) -> None:
+        if arrival.name is None and self._got_under_way(begun) and (places := arrival.identity.iterators):
+            raise OtherInputs(
+                f"The run {self._journal.id!r} cannot tell whether the iterator `{places[0]}` has the items that its "
+                f"call {begun.title!r} had. If it has, pass Run(..., same_inputs=True) or give the call a "
+                "CallName(...). A list in its place can be compared."
+            )
 
     def _got_under_way(self, begun: Begun) -> bool:
         return not begun.marks or begun.id in self._journal.records
@@ -258,7 +276,8 @@ class Roster:
         return digest_of(self._telling(marks)) if name is None else f"{data_digest(marks)} {name}"
 
     def _telling(self, marks: Marks) -> Marks:
-        return {place: mark for place, mark in marks.items() if place not in self._journal.changing}
+        changing = self._journal.changing
+        return {place: mark for place, mark in marks.items() if place.removesuffix(REST) not in changing}
 
     def _loop(self, form: bytes) -> Loop:
         if form not in self._loops:

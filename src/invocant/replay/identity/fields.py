@@ -1,0 +1,252 @@
+"""Reads host objects, field by field, into marks."""
+
+import enum
+import functools
+import gc
+import io
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from invocant.replay.identity.digests import Marks, is_secret, mark_of
+from invocant.values import codec, kinds
+
+MAX_DEPTH = 4  # objects within objects
+MAX_ITEMS = 1_000  # that a glance reads of one field
+MAX_INERT = 10_000  # parts of a library's object
+_ADDRESS = re.compile(r"0x[0-9a-f]+|id='\d+'")
+_BUILTIN_DATA: tuple[Any, ...] = (dict, list, tuple, set, frozenset, str, bytes, float, int)
+_CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, re.Pattern)
+
+
+class Fields:
+    """A glance at some host objects, which is cheap enough to repeat after each tool call."""
+
+    max_depth = MAX_DEPTH
+
+    def __init__(self, objects: list[tuple[str, Any]]) -> None:
+        self.skimmed: list[tuple[str, Any]] = []  # what is too large or too deep for a glance
+        self.unseen: list[tuple[str, Any]] = []  # objects that hold more than their marks say
+        self.cost = 0
+        self._objects = objects
+        self._marks: Marks = {}
+        self._above: list[int] = []  # the objects that lead to the one being read
+        self._room = 0
+        for place, item in objects:
+            self._read(place, item)
+
+    def marks(self) -> Marks:
+        return self._marks
+
+    @property
+    def is_large(self) -> bool:
+        return self.cost > MAX_ITEMS
+
+    def changed(self) -> set[str]:
+        """The places that a new glance finds otherwise."""
+        return {place for place, _ in self._marks.items() ^ Fields(self._objects).marks().items()}
+
+    def _read(self, place: str, item: Any) -> None:
+        if id(item) in self._above:
+            return
+        if len(self._above) >= self.max_depth:
+            self.skimmed.append((place, item))
+            return
+        self._above.append(id(item))
+        try:
+            for name, part in list(self._parts(place, item)):
+                if not is_secret(name, part):
+                    self._add(f"{place}.{name}", part)
+                elif part is not None:
+                    self.unseen.append((place, item))
+        except Exception:  # its own code has failed, or another thread is changing it
+            self.unseen.append((place, item))
+        finally:
+            self._above.pop()
+
+    def _add(self, place: str, part: Any) -> None:
+        def refer(item: Any) -> Any:
+            if isinstance(item, enum.Enum):
+                return repr(item)
+            self._read(place if item is part else f"{place}[]", item)
+            return None
+
+        self._room = MAX_ITEMS
+        sample = self._sample(part)
+        self.cost += 1 + MAX_ITEMS - self._room
+        if self._room < 0:
+            self.skimmed.append((place, part))
+        try:
+            data = codec.encode(sample, refer)
+        except codec.Untransferable:
+            self.unseen.append((place, part))
+            data = b""
+        self.cost += len(data) // 1_000
+        self._marks[place] = mark_of(self._marks.get(place, b"") + data, part)
+
+    def _sample(self, value: Any, depth: int = 0) -> Any:
+        """The value, or its size and its start: an object may hold gigabytes, and many calls may share it."""
+        kind = type(value)
+        is_data = kinds.is_data(kind)
+        if is_data and getattr(value, "shape", None):  # an array or a table
+            self._room -= len(value)
+            return value.shape, value[:MAX_ITEMS]
+        is_mapping = isinstance(value, dict) and is_data
+        if not (is_mapping or kind in (list, tuple) or (kind in (set, frozenset) and len(value) > MAX_ITEMS)):
+            return value
+        room = max(self._room, 0) if depth < 10 and kind not in (set, frozenset) else 0
+        self._room -= len(value)
+        return len(value), [self._sample(item, depth + 1) for item in islice(_items(value), room)]
+
+    def _parts(self, place: str, item: Any) -> Iterator[tuple[str, Any]]:
+        kind = type(item)
+        if isinstance(item, type | types.ModuleType):
+            yield "__name__", item.__name__
+        elif isinstance(item, functools.partial):
+            yield "func", item.func
+            yield from ((f"args[{number}]", argument) for number, argument in enumerate(item.args))
+            yield from item.keywords.items()
+        elif isinstance(item, types.MethodType | types.BuiltinMethodType):
+            yield "__name__", item.__name__
+            yield "__self__", item.__self__
+        elif isinstance(item, types.FunctionType):
+            yield from self._parts_of_function(place, item)
+        else:
+            yield "__class__", kind.__name__
+            yield from self._parts_of_instance(place, item)
+
+    def _parts_of_function(self, place: str, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+        yield "__name__", function.__name__
+        if _is_library(function.__globals__.get("__name__", "")):
+            yield "__wrapped__", getattr(function, "__wrapped__", None)
+            return
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not yet bound
+                yield name, cell.cell_contents
+        names = code.co_varnames[: code.co_argcount]
+        yield from zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+        yield from (function.__kwdefaults__ or {}).items()
+        used = (function.__globals__[name] for name in code.co_names if name in function.__globals__)
+        if not all(callable(value) or isinstance(value, types.ModuleType) for value in used):
+            self.unseen.append((place, function))
+
+    def _parts_of_instance(self, place: str, item: Any) -> Iterator[tuple[str, Any]]:
+        kind: Any = type(item)
+        if (state := getattr(item, "__dict__", {}).get("_sa_instance_state")) and state.identity:
+            # SQLAlchemy loads and drops the other attributes of a row as it goes.
+            yield "id", state.identity[0] if len(state.identity) == 1 else state.identity
+            return
+        for base in _BUILTIN_DATA:
+            if isinstance(item, base):
+                yield "__value__", base(item)
+        if not _is_library(kind.__module__) or kinds.field_names(kind) is not None:
+            yield from _attributes(item)
+        elif isinstance(item, io.BytesIO | io.StringIO):
+            yield "__value__", item.getvalue()
+            yield "__position__", item.tell()
+        elif isinstance(item, types.GeneratorType):
+            self.unseen.append((place, item))
+        elif kind.__eq__ is not object.__eq__:
+            yield "__value__", _value_of(item)
+        elif _is_inert(item):
+            yield from _attributes(item)
+        else:
+            # A client, a connection or the like. What lies deeper in it differs from one process to the next.
+            self.unseen.append((place, item))
+            if len(self._above) == 1 or isinstance(item, io.IOBase):
+                yield "__repr__", _ADDRESS.sub("", repr(item))
+            if isinstance(item, io.IOBase) and not item.closed and item.seekable() and not item.writable():
+                yield "__position__", _position(item)
+            if len(self._above) == 1 and not kind.__module__.startswith("invocant."):
+                yield from ((name, value) for name, value in _attributes(item) if not name.startswith("_"))
+
+
+class _InFull(Fields):
+    """A reading that leaves out nothing for its size or depth."""
+
+    max_depth = 50
+
+    def __init__(self, value: Any) -> None:
+        super().__init__([])
+        self._seen: dict[int, Any] = {}
+        self._add("", value)
+
+    def _read(self, place: str, item: Any) -> None:
+        if id(item) not in self._seen:
+            self._seen[id(item)] = item
+            super()._read(place, item)
+
+    def _sample(self, value: Any, depth: int = 0) -> Any:
+        return value
+
+
+def in_full(value: Any) -> bytes:
+    """One mark for all of what a glance has skimmed."""
+    return mark_of(repr(sorted(_InFull(value).marks().items())).encode())
+
+
+def _is_inert(item: Any) -> bool:
+    """Whether a library's object holds only data, as an e-mail does, and no lock, socket or handle."""
+    if not hasattr(item, "__dict__") or type(item).__module__.startswith("invocant."):
+        return False
+    waiting = [item]
+    seen: set[int] = set()
+    while waiting and len(seen) < MAX_INERT:
+        part = waiting.pop()
+        if id(part) in seen or isinstance(part, _CODE):
+            continue
+        seen.add(id(part))
+        if type(part) in (dict, list, tuple, set, frozenset) or _is_written_in_python(type(part)):
+            waiting += gc.get_referents(part)
+        elif not (type(part) in kinds.ATOMS or kinds.is_data(type(part))):
+            return False
+    return not waiting
+
+
+def _is_written_in_python(kind: type) -> bool:
+    immutable = 1 << 8  # the flag of a type that C defines
+    return all(base in (object, *_BUILTIN_DATA) or not base.__flags__ & immutable for base in kind.__mro__)
+
+
+def _position(stream: io.IOBase) -> int | None:
+    with suppress(OSError):  # a text file does not tell while it is being looped over
+        return stream.tell()
+    return None
+
+
+def _items(collection: Any) -> Any:
+    return collection.items() if isinstance(collection, dict) else collection
+
+
+def _value_of(item: Any) -> Any:
+    """What a library's object that compares by value is made of."""
+    if isinstance(item, Sequence):
+        return list(item)
+    try:
+        return item.__reduce_ex__(2)[1:3]
+    except Exception:
+        return _ADDRESS.sub("", repr(item))
+
+
+def _attributes(item: Any) -> Iterator[tuple[str, Any]]:
+    yield from list(getattr(item, "__dict__", {}).items())
+    for base in type(item).__mro__:
+        for name, slot in vars(base).items():
+            if isinstance(slot, types.MemberDescriptorType) and name != "__pydantic_fields_set__":
+                with suppress(AttributeError):  # not set
+                    yield name, slot.__get__(item)
+
+
+@functools.cache
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package == "invocant" or package in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return "-packages" in file or file.startswith(sysconfig.get_path("purelib"))
