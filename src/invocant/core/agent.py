@@ -40,7 +40,7 @@ class Agent(Generic[Preset]):
 
     # As an input it is a function. Its attributes would lead model code to the store, and past its own hooks.
     __lends__ = ()
-    __preview__ = "function: agent(task: str, **inputs)\n  Another agent does the task and gives its result."
+    __preview__ = "function: {name}(task: str, **inputs)\n  Another agent does the task and gives its result."
 
     # The overloads are as for `invoke`.
     @overload
@@ -100,7 +100,7 @@ class Session(Generic[Preset]):
     """History, variables and functions last from one message to the next. No process is held in between."""
 
     __lends__ = ("send",)
-    __preview__ = "Session object. A conversation with another agent.\n  session.send(message: str, **inputs)"
+    __preview__ = "Session object. A conversation with another agent.\n  {name}.send(message: str, **inputs)"
 
     def __init__(self, agent: Agent[Preset], id: str, store: "Store", owner: str = "") -> None:
         self.agent = agent
