@@ -100,6 +100,7 @@ def test_no_row_is_lost_and_none_is_taken_for_the_header(preview, text, expected
         ("zip,n\n92101,1\n01234,\n,3\n", {"zip": ["92101", "01234", None], "n": [1, None, 3]}),
         ("tel,n\n+4915112345678,1\n+14155550100,2\n", {"tel": ["+4915112345678", "+14155550100"], "n": [1, 2]}),
         ("id,n\n12345678901234567,1\n,2\n", {"id": ["12345678901234567", None], "n": [1, 2]}),
+        ("part,n\n12E4,1\n300,2\n", {"part": ["12E4", "300"], "n": [1, 2]}),
         ("area,n\nNA,1\nEU,\n,3\n", {"area": ["NA", "EU", None], "n": [1, None, 3]}),
         ("area,n\nNA,1\nEU,NA\n,3\n", {"area": ["NA", "EU", None], "n": [1, None, 3]}),
         ("damage,n\nNone,1\nMinor,n/a\nNULL,3\n", {"damage": ["None", "Minor", None], "n": [1, None, 3]}),
@@ -107,6 +108,8 @@ def test_no_row_is_lost_and_none_is_taken_for_the_header(preview, text, expected
         ("day;n\n05.01.2026;1.234,5\n17.01.2026;2\n", {"day": ["05.01.2026", "17.01.2026"], "n": [1234.5, 2]}),
         ('ids,n\n"1,2,3","1,200.5"\n"4,5",3\n', {"ids": ["1,2,3", "4,5"], "n": [1200.5, 3]}),
         ("k;n\na b;1\u00a0234,5\nb;2\n", {"k": ["a b", "b"], "n": [1234.5, 2]}),
+        ("k;n\na;1.200\nb;850\n", {"k": ["a", "b"], "n": [1200, 850]}),
+        ("k;n\na;1.200\nb;8.5\nc;7\n", {"k": ["a", "b", "c"], "n": [1.2, 8.5, 7]}),
         ("k;n\na;1'234.5\nb;2\n", {"k": ["a", "b"], "n": [1234.5, 2]}),
     ],
 )
@@ -143,6 +146,7 @@ def test_oddities_far_below_three_clean_rows_are_handled_or_named(preview):
     [
         ("k;n\na;1.234\nb;2.500\n", "'1.234' is ambiguous. It is read as 1.234"),
         ('k,n\na,"1,234"\nb,7\n', "'1,234' is ambiguous. It is read as 1234"),
+        ("m;n\n0,5;37,410\n0,25;7\n", "In 'n', '37,410' is ambiguous"),
         ("day,n\n01/02/2026,1\n03/04/2026,2\n", "unclear whether the day or the month is first"),
         ("day,n\n01/02/2026,1\n13/04/2026,2\n", "'%d/%m/%Y'"),
         ("day,n\n19-Jan-18,1\n18-Feb-18,2\n", "'%d-%b-%y'"),
@@ -154,6 +158,7 @@ def test_oddities_far_below_three_clean_rows_are_handled_or_named(preview):
         ("k,n\na,1\nSubtotal,1\nb,2\nc,7\n", "may be totals of others, and are still in"),
         ("k,n,m\na,1,2\nb,2\nc,3,4\n", "1 row(s) have too few cells"),
         ("name,city\nAnn,Rome\nBob,Oslo\n", "read as the header, but may be data"),
+        ("a,a,b\n01,2,x\n02,3,y\n", "'a.1' holds numbers as text"),
         (ROWS, "no header"),
         ("Sales 2026,\n" + CLEAN, "above the table: 'Sales 2026'"),
         ("area,n\nNA,1\nEU,2\n", "'NA' is kept as text"),
@@ -161,6 +166,11 @@ def test_oddities_far_below_three_clean_rows_are_handled_or_named(preview):
 )
 def test_what_is_ambiguous_or_left_to_do_is_said(preview, text, said):
     assert said in preview(text)
+
+
+def test_commas_in_cells_of_many_lines_are_not_taken_for_the_separator(preview):
+    letter = "Dear Ann, hello\n" * 20
+    assert preview(f'n;text\n1;"{letter}"\n2;"{letter}"\n').columns() == {"n": [1, 2], "text": [letter, letter]}
 
 
 def test_a_row_with_too_many_cells_is_not_forced_into_the_table(preview):

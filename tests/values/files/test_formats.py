@@ -201,3 +201,12 @@ def test_a_full_folder_does_not_hide_its_one_file_of_another_kind(tmp_path):
         (tmp_path / name).touch()
     text = describe(tmp_path, "data")
     assert "300 .jpg files" in text and "'scores.csv'" in text
+
+
+def test_a_repository_shows_its_nested_files_but_not_its_history(tmp_path):
+    for name in ("pkg/core/a.py", "test_a.py", ".git/objects/1"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "loop").symlink_to(tmp_path)
+    text = describe(tmp_path, "repo")
+    assert "holds '.git/', 'loop/', 'test_a.py', 'pkg/core/a.py'\n" in text and "repo.rglob('*')" in text

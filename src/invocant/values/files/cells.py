@@ -21,8 +21,8 @@ NUMERAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:e[-+]?[0-9]+)?|inf|infinity)", re.IG
 AMOUNT = re.compile(rf"[-+(\u2212]?{_CURRENCY}?\s?[-\u2212]?[.,]?\d[\d.,'{_SPACES}]*(?:[%$€£°]?[^\W\d]{{0,3}})[-)]?")
 DATE = re.compile(r"(?:\d{1,4}[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?,? +\d{4})(?:[T ].{4,30})?")
 YEAR = re.compile(r"(?:19|20)\d\d")
-# Digits that would not survive as a number: a leading zero, a telephone's plus, more than a float holds.
-CODE = re.compile(r"0[0-9].*|\+[0-9]{8,}|[0-9]{16,}")
+# Digits that would not survive as a number: a leading zero, a telephone's plus, more than a float holds, 12E4.
+CODE = re.compile(r"0[0-9].*|\+[0-9]{8,}|[0-9]{16,}|[0-9]+E[0-9]+")
 _OTHER_DATA = re.compile(r"(?i)true|false|\d\d?:\d\d(?::\d\d)?|\d{4}-\d\d|[\w.+-]+@[\w-]+\.[\w.]+|https?://\S+")
 
 
@@ -63,7 +63,8 @@ class Notation:
 PLAIN = Notation()
 ENGLISH = Notation(thousands=",")
 _DECIMAL_COMMA = Notation(decimal=",")
-_RARER = (Notation(".", ","), Notation("'"), *(Notation(space, point) for space in _SPACES for point in ",."))
+GERMAN = Notation(thousands=".", decimal=",")
+_RARER = (GERMAN, Notation("'"), *(Notation(space, point) for space in _SPACES for point in ",."))
 # In order of preference. A file is separated by semicolons because its numbers have decimal commas.
 NOTATIONS = (PLAIN, ENGLISH, _DECIMAL_COMMA, *_RARER)
 SEMICOLON_NOTATIONS = (PLAIN, _DECIMAL_COMMA, ENGLISH, *_RARER)

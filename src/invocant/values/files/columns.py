@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, zip_longest
 
-from invocant.values.files.cells import AMOUNT, CODE, GAPS, NUMERAL, PANDAS_GAPS, PLAIN, WORDS, Notation, is_datum
+from invocant.values.files.cells import CODE, GAPS, GERMAN, NUMERAL, PANDAS_GAPS, WORDS, Notation, form_of, is_datum
 from invocant.values.files.layout import Row
 from invocant.values.files.report import label, note, quoted
 
@@ -66,32 +66,41 @@ def columns_of(rows: Sequence[Row], width: int) -> list[Column]:
     return [Column(cells[at] if at < len(cells) else [""] * len(rows)) for at in range(width)]
 
 
-def notation_of(columns: list[Column], notations: Sequence[Notation]) -> Notation:
+def notation_of(columns: list[Column], notations: Sequence[Notation], unsure_marks: str) -> Notation:
     """The first of those that read the most columns."""
     numeric = [column.numerals for column in columns if column.numerals and not column.is_code]
 
     def columns_read(notation: Notation) -> int:
         return sum(all(map(notation.pattern.fullmatch, numerals)) for numerals in numeric)
 
-    return PLAIN if columns_read(PLAIN) == len(numeric) else max(notations, key=columns_read)
+    if "." in unsure_marks and any(map(_has_thousands_points, numeric)):
+        notations = (GERMAN, *notations)
+    return notations[0] if columns_read(notations[0]) == len(numeric) else max(notations, key=columns_read)
+
+
+def _has_thousands_points(numerals: list[str]) -> bool:
+    """Whoever writes 1.200 for 1.2 does not write 850 for 850.000."""
+    return any(map(str.isdigit, numerals)) and any(re.fullmatch(r"[1-9]\d{0,2}\.\d\d0", value) for value in numerals)
 
 
 def ambiguities(named: dict[object, Column], notation: Notation, marks: str) -> Iterator[str]:
-    """Numbers such as 1.234, where no other number of the file shows what that one of `marks` means."""
+    """Numbers such as 1.234, where no other number shows what that one of `marks` means."""
     numbers = {name: column.values for name, column in named.items() if column.is_number(notation)}
     for mark in marks:
         marked = {name: found for name, values in numbers.items() if (found := [v for v in values if mark in v])}
-        if marked and all(_EITHER_WAY.fullmatch(value) for values in marked.values() for value in values):
-            name, values = next(iter(marked.items()))
-            number = f"{notation.number(values[0]):g}"
-            yield note("ambiguous_number", column=label(name), text=quoted(values[0]), number=number)
+        unsure = [name for name, values in marked.items() if all(map(_EITHER_WAY.fullmatch, values))]
+        # Thousands commas find their way into files with decimal commas, so there each column speaks for itself.
+        if unsure and (len(unsure) == len(marked) or mark == notation.decimal == ","):
+            example = marked[unsure[0]][0]
+            number = f"{notation.number(example):g}"
+            yield note("ambiguous_number", column=label(unsure[0]), text=quoted(example), number=number)
 
 
 def oddities(name: object, column: Column, notation: Notation) -> Iterator[str]:
     if not column.values or column.is_code or column.fits(notation):
         return
     stray = [value for value in column.values if not notation.pattern.fullmatch(value)]
-    if all(len(value) < 40 and AMOUNT.fullmatch(value) for value in stray):
+    if all(map(_is_amount, stray)):
         yield note("numbers_as_text", column=label(name), examples=_examples(stray))
     elif len(stray) * 2 <= len(column.values):
         strays = set(stray)
@@ -99,8 +108,12 @@ def oddities(name: object, column: Column, notation: Notation) -> Iterator[str]:
         yield note("stray_text", column=label(name), count=count, examples=_examples(stray))
     elif alike := _spellings(column):
         yield note("spellings", column=label(name), examples=" and ".join(_told_apart(alike)))
-    elif padded := [cell for cell in column.counts if cell != cell.strip() != "" and len(cell) <= 30]:
+    elif padded := [cell for cell in column.counts if cell != cell.strip() != "" and len(cell) <= 60]:
         yield note("padded", column=label(name), examples=quoted(padded[0]))
+
+
+def _is_amount(value: str) -> bool:
+    return len(value) < 40 and form_of(unicodedata.normalize("NFKC", value)) in ("number", "amount")
 
 
 def _spellings(column: Column) -> list[str]:

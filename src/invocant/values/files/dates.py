@@ -9,6 +9,7 @@ from invocant.values.files.cells import DATE
 from invocant.values.files.report import label, note, quoted
 
 _MAX_TRIED = 2000  # different dates that a format is tried on
+_NAMED_AS_DATE = re.compile(r"(?i:(\b|_)(date|day\b|at\b|timestamp))|[a-z](Date|At\b)")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_YEAR = re.compile(r"\d\d?(?P<mark>[-/. ])(?:\d\d?|(?P<month>[A-Za-z]{3}))(?P=mark)\d\d")
 
@@ -19,7 +20,7 @@ def of_frame(frame: Any, has_date_type: bool) -> Iterator[str]:
         if series.dtype.kind == "O":
             values = [value.strip() for value in series.dropna().unique() if isinstance(value, str)]
             yield from of_texts(name, values, is_iso_usual=not has_date_type)
-        elif re.search(r"(?i)(\b|_)date", str(name)) and _may_be_serial_days(series):
+        elif _NAMED_AS_DATE.search(str(name)) and _may_be_serial_days(series):
             yield note("serial_dates", column=label(name))
 
 

@@ -27,8 +27,7 @@ class Split:
 def split(sample: Sample) -> Split:
     with _long_fields():
         separator, *rivals = _separators(sample.lines[:_TRIED])
-        is_spaced = separator != "\t" and f"{separator} " in sample.text
-        spaces = {"skipinitialspace": True} if is_spaced else {}
+        spaces = {"skipinitialspace": True} if f"{separator} " in sample.text else {}
         quotings: list[dict[str, Any]] = [{}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE}]
         for quoting in quotings:
             with suppress(csv.Error):
@@ -49,7 +48,7 @@ def _long_fields() -> Iterator[None]:
 def _separators(lines: list[str]) -> list[str]:
     """Those that split the most rows evenly, with the sniffer's choice first. One that splits none, for one column."""
     lines = [line for line in lines if line.strip()]
-    even = {separator: _even_rows(lines, separator) for separator in _SEPARATORS}
+    even = {separator: _even_share(lines, separator) for separator in _SEPARATORS}
     best = max(even.values())
     if not best or _is_one_column(lines):
         return [min(",;\t|", key=lambda separator: _is_splitting(lines, separator))]
@@ -74,10 +73,12 @@ def _is_splitting(lines: list[str], separator: str) -> bool:
     return max(_widths(lines, separator)) > 1
 
 
-def _even_rows(lines: list[str], separator: str) -> int:
+def _even_share(lines: list[str], separator: str) -> float:
+    """The share of rows that it splits into the commonest number of cells."""
     widths = _widths(lines, separator)
     split = Counter(width for width in widths if width > 1)
-    return max(split.values(), default=0) if split.total() * 2 >= len(widths) or widths[0] > 1 else 0
+    is_plausible = split.total() * 2 >= len(widths) or widths[0] > 1
+    return max(split.values()) / len(widths) if is_plausible else 0
 
 
 def _is_one_column(lines: list[str]) -> bool:

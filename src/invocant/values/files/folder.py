@@ -1,42 +1,66 @@
 """Previews of folders."""
 
 import os
-from collections import Counter
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from invocant.values.files.report import Report, counted, fitting, label, note
 
 _MAX_ENTRIES = 10_000
+_MAX_FOLDERS = 1000
+_GENERATED = ("__pycache__", "node_modules")
 _ROOM = 600  # characters of names
 
 
 def describe(path: Path, name: str) -> Report:
-    with os.scandir(path) as found:
-        entries = list(islice(found, _MAX_ENTRIES + 1))
-    names = sorted(f"{entry.name}/" if _is_folder(entry) else entry.name for entry in entries[:_MAX_ENTRIES])
-    if len(entries) > _MAX_ENTRIES:
-        summary = f"over {_MAX_ENTRIES} entries, such as {', '.join(map(label, names[:5]))}"
+    names = list(islice(_contents(path), _MAX_ENTRIES + 1))
+    if len(names) > _MAX_ENTRIES:
+        summary = f"over {_MAX_ENTRIES} entries, among them {listed(names[:_MAX_ENTRIES])}"
     else:
         summary = listed(names)
-    return Report(summary, [note("folder", name=name)])
+    is_nested = any("/" in found for found in names)
+    return Report(summary, [note("nested_folder" if is_nested else "folder", name=name)])
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _contents(root: Path) -> Iterator[str]:
+    """Paths from the root, the nearest first. A folder is itself named only when nothing in it is."""
+    waiting = deque([""])
+    for _ in range(_MAX_FOLDERS):
+        if not waiting:
+            return
+        folder = waiting.popleft()
+        entries = _entries(root / folder)
+        if folder and not entries:
+            yield folder
+        for entry in entries:
+            if not os.path.isdir(entry):
+                yield folder + entry.name
+            elif entry.is_symlink() or entry.name.startswith(".") or entry.name in _GENERATED:
+                yield f"{folder}{entry.name}/"
+            else:
+                waiting.append(f"{folder}{entry.name}/")
+    yield from waiting
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
-        return entry.is_dir()
-    except OSError:  # a link that goes round in a circle
-        return False
+        with os.scandir(folder) as entries:
+            return sorted(islice(entries, _MAX_ENTRIES + 1), key=lambda entry: entry.name)
+    except OSError:
+        return []
 
 
 def listed(names: list[str]) -> str:
     """A long list is summed up by kind, so that the few files of another kind are not lost behind the many."""
     if sum(len(name) + 4 for name in names) <= _ROOM:
         return ", ".join(map(label, names)) or "nothing"
-    kinds = Counter(map(_kind, names))
-    examples = {kind: [label(name) for name in names if _kind(name) == kind][:3] for kind, _ in kinds.most_common(12)}
-    groups = (f"{counted(kinds[kind], kind)}, such as {', '.join(some)}" for kind, some in examples.items())
-    return "; ".join(fitting(groups, len(kinds), 2 * _ROOM))
+    kinds = defaultdict(list)
+    for name in names:
+        kinds[_kind(name)].append(name)
+    groups = [f"{counted(len(some), kind)}, such as {', '.join(map(label, some[:3]))}" for kind, some in kinds.items()]
+    return "; ".join(fitting(groups, len(groups), 2 * _ROOM))
 
 
 def _kind(name: str) -> str:

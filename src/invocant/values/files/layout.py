@@ -159,7 +159,7 @@ def _take_units(layout: Layout) -> None:
     cells = [_cell(row, column) for column in layout.typed]
     if any(map(is_datum, cells)) or all(cell in PANDAS_GAPS for cell in cells):
         return
-    has_text = filled(row) > filled(cells)
+    has_text = any(cell.strip() not in GAPS for at, cell in enumerate(row) if at not in layout.typed)
     if has_text and len(set(_words(row, layout.typed))) < 2:
         return
     if len(layout.names) > 1:

@@ -39,7 +39,7 @@ class Table:
         body = self.layout.body
         self.width = max(map(extent, [self.layout.names, *body]))
         self.columns = columns_of(body, self.width)
-        self.notation = notation_of(self.columns, self.notations)
+        self.notation = notation_of(self.columns, self.notations, self.unsure_marks)
 
     def notes(self, names: Sequence[object]) -> Iterator[str]:
         """The likeliest to change an answer come first."""
@@ -107,7 +107,8 @@ def describe(table: Table, call: Call, name: str) -> Report:
         raise Unfit
     names = list(frame.columns)
     has_date_type = call.function == "read_excel"
-    notes = first_notes(chain(table.notes(names), dates.of_frame(frame, has_date_type), table.gap_notes(names)))
+    found = [table.notes(names), _unconverted(table, frame), dates.of_frame(frame, has_date_type)]
+    notes = first_notes(chain(*found, table.gap_notes(names)))
     summary = frames.size(len(frame), table.width, table.is_whole)
     return Report(summary, frames.column_lines(frame), notes, expression)
 
@@ -160,6 +161,13 @@ def _is_lost(column: Column, series: Any, notation: Notation) -> bool:
 
     has_numbers = pd.api.types.infer_dtype(series).startswith(("integer", "floating", "mixed"))
     return bool(column.values) and has_numbers and not column.is_number(notation)
+
+
+def _unconverted(table: Table, frame: Any) -> Iterator[str]:
+    """Numbers that pandas leaves as text, as it does in a column that shares its name with one of codes."""
+    for (name, series), column in zip(frame.items(), table.columns, strict=True):
+        if series.dtype.kind == "O" and column.is_number(table.notation):
+            yield note("quoted_numbers", column=label(name))
 
 
 def _check(frame: Any, layout: Layout) -> None:
