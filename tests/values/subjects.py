@@ -116,6 +116,38 @@ def visitor(n):
     return made
 
 
+class Customer(pydantic.BaseModel, extra="allow"):
+    name: str
+
+
+class Pay(pydantic.BaseModel):
+    cents: int
+    note: str = ""
+
+    @pydantic.field_validator("cents")
+    @classmethod
+    def _from_euros(cls, euros):
+        return euros * 100
+
+
+@dataclasses.dataclass
+class Line:
+    price: float
+    note: str = ""
+
+    def __post_init__(self):
+        self.price *= 1.2
+
+
+@dataclasses.dataclass
+class Row:
+    qty: int
+    total: int = dataclasses.field(init=False, default=0)
+
+    def __post_init__(self):
+        self.total = self.qty * 2
+
+
 class Greeter(pydantic.BaseModel, frozen=True):
     name: str
 
@@ -217,6 +249,10 @@ SUBJECTS = {
     "model": lambda n: User(id=n, tags=["a"]) if n else User(id=n),
     "model with private attributes": visitor,
     "model with methods": lambda n: Greeter(name=WORDS[n]),
+    "model with extra fields": lambda n: Customer(name="a", id=n),
+    "model with a validator": lambda n: Pay(cents=n),
+    "dataclass that converts": lambda n: Line(n + 0.5),
+    "dataclass that computes": Row,
     "root model": lambda n: Tags(list(WORDS[:n])),
     "enum": Level,
     "named tuple": lambda n: Point(n, 1),

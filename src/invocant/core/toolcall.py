@@ -14,7 +14,7 @@ from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageE
 from invocant.hooks.base import ToolCall, overrides, wrap
 from invocant.journal import events
 from invocant.replay.effects import Block, Claim
-from invocant.sandbox.boundary import operations, threads, tools
+from invocant.sandbox.boundary import building, operations, threads, tools
 from invocant.sandbox.boundary.arguments import Arguments
 from invocant.sandbox.boundary.changes import Snapshot, can_change
 from invocant.sandbox.boundary.lending import Boundary, Lent
@@ -23,7 +23,7 @@ from invocant.stop import Stop
 from invocant.values import operators
 from invocant.values.channel import MAIN
 from invocant.values.codec import Malformed
-from invocant.values.exceptions import DeadReference, OutcomeUnknown
+from invocant.values.exceptions import DeadReference, Mismatch, OutcomeUnknown
 from invocant.values.protocol import STOP, EffectResult, UseObject
 
 MAX_TEXT = 4_000  # characters of arguments or of a result, for people to read
@@ -46,6 +46,8 @@ class _Use:
 
 def use(frame: Frame, claim: Claim, message: UseObject, was_in_flight: bool) -> EffectResult:
     """`was_in_flight` says that an earlier process started this call and never finished it."""
+    if message.operation == operators.BUILD:
+        return _build(frame, claim, message)
     request = _Use(frame, claim, message.reference.rpartition(" ")[2], message.operation)
     result: Any = None
     error: Exception | None
@@ -71,6 +73,19 @@ def use(frame: Frame, claim: Claim, message: UseObject, was_in_flight: bool) -> 
     frame.write(events.EffectEnded(claim.step, claim.key, name, status, body, text=text[:MAX_TEXT], unknown=unknown))
     frame.journal.commit()
     frame.namespace.note_tool_result(claim, len(body), hash((name, message.arguments, body)))
+    return EffectResult(status, body)
+
+
+def _build(frame: Frame, claim: Claim, message: UseObject) -> EffectResult:
+    """Making a record is validation, which hooks do not see. It is recorded, since a default may be random."""
+    text = ""
+    try:
+        status, body = "value", building.build(frame.shared.boundary, message.arguments, claim.key)
+    except (*REFUSED, TypeError) as refusal:
+        text = str(refusal)
+        status, body = "error", tools.describe_error(ValueError(text) if isinstance(refusal, Mismatch) else refusal)
+    frame.write(events.EffectEnded(claim.step, claim.key, message.attribute, status, body, text=text[:MAX_TEXT]))
+    frame.namespace.note_tool_result(claim, len(body), hash((message.arguments, body)))
     return EffectResult(status, body)
 
 

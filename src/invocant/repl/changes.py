@@ -67,7 +67,8 @@ def _update(target: Any, change: Change) -> None:
     if issubclass(kind, proxies.Proxy):
         raise _Unfit(_converted(target))
     if change.shape == "fields" and dataclasses.is_dataclass(kind):
-        vars(target).update(content)
+        is_stand_in = hasattr(kind, records.PRIVATE)
+        records.put(target, {name: item for name, item in content.items() if is_stand_in or name != records.PRIVATE})
         records.mark_given(target, content)
     elif change.shape == "fields" and kind is dict:
         target.update({name: item for name, item in content.items() if name != records.PRIVATE})

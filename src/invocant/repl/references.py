@@ -36,19 +36,14 @@ def resolve(kernel: Host, payload: Any) -> Any:
     return records.unpack_history(*payload)
 
 
-def _record(kind: Any, body: Any, ungiven: Any = None, receipt: Any = None) -> Any:
+def _record(kind: Any, body: Any, ungiven: Any = (), receipt: Any = None, origin: Any = None) -> Any:
     if issubclass(kind, enum.Enum):
         return kind(body)
     if issubclass(kind, tuple):
         return kind(*body.values())
-    record = kind()
-    state = vars(record)
-    state.update(body)
-    state.pop(records.UNGIVEN, None)
-    if ungiven:
-        state[records.UNGIVEN] = ungiven
-    if receipt:
-        state[records.PRIVATE] = receipt
+    record = object.__new__(kind)
+    vars(record).update(dict.fromkeys(kind.__dataclass_fields__, records.UNSET), **body)
+    records.put(record, {records.UNGIVEN: ungiven, records.PRIVATE: receipt, records.ORIGIN: origin})
     return record
 
 
@@ -66,8 +61,9 @@ def refer(value: Any) -> Any:
     if isinstance(value, copies.ReadOnly):
         return "data", copies.thaw(value)
     if spec := vars(kind).get("__outline__"):
-        receipt = getattr(value, "__dict__", {}).get(records.PRIVATE)
-        return "record", spec, records.contents(value), *records.marks(value, receipt.token if receipt else None)
+        receipt = getattr(value, records.PRIVATE, None)
+        marks = records.marks(value, receipt.token if receipt else None, getattr(value, records.ORIGIN, None))
+        return "record", spec, records.contents(value), *marks
     if kind.__name__ == "TextClause" and kind.__module__.startswith("sqlalchemy."):
         bound = {name: bind.value for name, bind in value._bindparams.items() if not bind.required}
         if all(bind.type._isnull or not bind.required for bind in value._bindparams.values()):

@@ -9,7 +9,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from invocant.repl import proxies
+from invocant.repl import constructors, copies, proxies
 from invocant.repl.state import current
 from invocant.values import codec, operators, records
 from invocant.values.records import UNSET
@@ -28,7 +28,11 @@ class _RecordClass(type):
 
 
 class _Record(metaclass=_RecordClass):
-    pass
+    __slots__ = records.MARKS
+
+    def __setstate__(self, state: Any) -> None:
+        for attributes in state if type(state) is tuple else [state]:
+            records.put(self, attributes or {})
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,8 +78,10 @@ def _adopt(kind: Any, behaviour: Behaviour) -> None:
     members: dict[str, Any] = {"__behaviour__": behaviour}
     if behaviour.is_model:
         members |= _MODEL_METHODS
-    if behaviour.is_model and "__behaviour__" not in vars(kind):
-        members |= _tracking_given(kind)
+    if behaviour.has_extras:
+        members["__repr__"] = _model_repr
+    if issubclass(kind, _Record):
+        members |= constructors.members(kind, behaviour)
     if behaviour.compared is None:
         members |= {"__eq__": object.__eq__, "__hash__": object.__hash__}
     members |= {f"__{op}__": _by_fields(op, behaviour.compared or []) for op in behaviour.generated}
@@ -84,23 +90,6 @@ def _adopt(kind: Any, behaviour: Behaviour) -> None:
         members["__hash__"] = _same_for_all
     for name, member in members.items():
         setattr(kind, name, member)
-
-
-def _tracking_given(kind: Any) -> dict[str, Any]:
-    """A model knows which fields were set, and `exclude_unset` relies on that."""
-    initialise = kind.__init__
-    assign = kind.__setattr__
-    names = [field.name for field in dataclasses.fields(kind)]
-
-    def __init__(record: Any, /, *args: Any, **kwargs: Any) -> None:
-        initialise(record, *args, **kwargs)
-        vars(record)[records.UNGIVEN] = [name for name in names[len(args) :] if name not in kwargs]
-
-    def __setattr__(record: Any, name: str, value: Any) -> None:
-        assign(record, name, value)
-        records.mark_given(record, [name])
-
-    return {"__init__": __init__, "__setattr__": __setattr__}
 
 
 def _same_for_all(record: Any) -> int:
@@ -141,12 +130,21 @@ def _model_copy(record: Any, *, update: dict[str, Any] | None = None, deep: bool
 
 
 def _model_items(record: Any) -> Iterator[tuple[str, Any]]:
-    yield from ((name, value) for name, value in vars(record).items() if name not in (records.UNGIVEN, records.PRIVATE))
+    yield from vars(record).items()
 
 
-def _model_text(record: Any) -> str:
+def _model_text(record: Any, separator: str = " ") -> str:
     hidden = {field.name for field in dataclasses.fields(record) if not field.repr}
-    return " ".join(f"{name}={value!r}" for name, value in _model_items(record) if name not in hidden)
+    return separator.join(f"{name}={value!r}" for name, value in _model_items(record) if name not in hidden)
+
+
+def _model_repr(record: Any) -> str:
+    return f"{type(record).__name__}({_model_text(record, ', ')})"
+
+
+def _model_extra(record: Any) -> dict[str, Any] | None:
+    extra = {name: value for name, value in vars(record).items() if name not in record.__dataclass_fields__}
+    return copies.freeze(extra) if record.__behaviour__.has_extras else None
 
 
 def _model_equals(record: Any, other: Any) -> Any:
@@ -155,7 +153,7 @@ def _model_equals(record: Any, other: Any) -> Any:
     if dict(_model_items(record)) != dict(_model_items(other)):
         return False
     # pydantic compares private attributes too, and only the host has those.
-    are_alike = vars(record).get(records.PRIVATE) == vars(other).get(records.PRIVATE)
+    are_alike = getattr(record, records.PRIVATE, None) == getattr(other, records.PRIVATE, None)
     return are_alike or (proxies.in_cell() and _send(record, "eq", (other,)))
 
 
@@ -163,6 +161,7 @@ _MODEL_METHODS = {
     "model_dump": _dump("model_dump"),
     "model_dump_json": _dump("model_dump_json"),
     "model_copy": _model_copy,
+    "model_extra": property(_model_extra),
     "__iter__": _model_items,
     "__str__": _model_text,
     "__eq__": _model_equals,

@@ -33,6 +33,10 @@ class OutcomeUnknown(Exception):
     """The host restarted during this tool call, which may or may not have had its effect."""
 
 
+class Mismatch(ValueError):
+    """A value is not of its declared type. The message is written for the model."""
+
+
 class DeadReference(Exception):
     """The host object behind this reference did not outlive a restart."""
 

@@ -16,6 +16,8 @@ ALL = (*WITH_OPERAND, *UNARY, *CONVERSIONS, *TEXT, *ITEMS, "enter", "exit")
 
 # Stands for the id of a host object when the subject is a copied record, sent as the first argument.
 RECORD = "record"
+# Has the host make such a record, or assign to a field that is validated.
+BUILD = "build"
 # Public in all but name: the underscore only keeps them apart from the fields of a named tuple or row.
 ROW_ATTRIBUTES = ("_asdict", "_fields", "_mapping", "_replace")
 # Asks what kind of object a reference stands for, if it was stored without that.

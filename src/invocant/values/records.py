@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -16,11 +16,24 @@ def contents(value: Any) -> Any:
         return value.value
     fields = {name: getattr(value, name, UNSET) for name in kinds.field_names(type(value)) or ()}
     fields |= getattr(value, "__pydantic_extra__", None) or {}
+    if "__behaviour__" in vars(type(value)):  # a stand-in: the host keeps or refuses what else was assigned to it
+        fields |= getattr(value, "__dict__", {})
     return {name: field for name, field in fields.items() if field is not UNSET}
 
 
-UNGIVEN = "__ungiven__"  # where a model's stand-in keeps the names of the fields that were not set
-PRIVATE = "__private__"  # where a stand-in keeps its `Receipt`
+# The slots of a stand-in, which `vars` does not show.
+UNGIVEN = "__ungiven__"  # of a model: the names of the fields that were not set
+PRIVATE = "__private__"  # its `Receipt`
+ORIGIN = "__made_from__"  # its `Origin`, as a plain tuple
+MARKS = (UNGIVEN, PRIVATE, ORIGIN)
+
+
+class Origin(NamedTuple):
+    """Says that a record has been through its class's validation, which must not convert it again."""
+
+    token: bytes  # for its fields as they were then
+    recipe: bytes = b""  # if model code made it: the request, from which the host can make it again
+    is_partial: bool = False  # it holds what cannot be copied, so the host must
 
 
 class Receipt(Struct, frozen=True):
@@ -38,20 +51,33 @@ class Receipt(Struct, frozen=True):
         return self
 
 
-def marks(value: Any, private: Any = None) -> list[Any]:
-    """The end of a record's payload, as far as needed: the fields that only have their default, then `private`."""
+def marks(value: Any, private: Any = None, origin: Any = None) -> list[Any]:
+    """The end of a record's payload, as far as it is needed."""
+    found = [ungiven(value), private, origin]
+    while found and not found[-1]:
+        found.pop()
+    return found
+
+
+def ungiven(value: Any) -> list[str]:
+    """The fields of a model that only have their default."""
     if kinds.is_model(type(value)):
-        ungiven = [name for name in type(value).model_fields if name not in value.model_fields_set]
-    else:
-        ungiven = list(getattr(value, "__dict__", {}).get(UNGIVEN, ()))
-    if private is not None:
-        return [ungiven, private]
-    return [ungiven] if ungiven else []
+        return [name for name in type(value).model_fields if name not in value.model_fields_set]
+    return list(getattr(value, UNGIVEN, ()))
+
+
+def put(record: Any, attributes: dict[str, Any]) -> None:
+    """Set a stand-in's fields and marks, even if it is frozen."""
+    for name, value in attributes.items():
+        if name in MARKS:
+            object.__setattr__(record, name, value)
+        else:
+            vars(record)[name] = value
 
 
 def mark_given(record: Any, names: Container[str]) -> None:
-    if UNGIVEN in vars(record):
-        vars(record)[UNGIVEN] = [name for name in vars(record)[UNGIVEN] if name not in names]
+    if before := getattr(record, UNGIVEN, None):
+        put(record, {UNGIVEN: [name for name in before if name not in names]})
 
 
 class _Unset(enum.Enum):

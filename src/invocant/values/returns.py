@@ -17,6 +17,7 @@ from typing import Any
 
 from invocant.values import kinds, nearmisses, records, shapes, typetext
 from invocant.values.codec.checks import MAX_OBJECTS
+from invocant.values.exceptions import Mismatch
 from invocant.values.kinds import is_a
 from invocant.values.typetext import named_types
 
@@ -30,10 +31,6 @@ _TO_ROWS = {"pandas": '.to_dict("records")', "polars": ".to_dicts() or .rows()",
 _MISSING = {"missing", "missing_argument"}  # these and the next are pydantic's types of error
 _NOT_A_RECORD = {"model_type", "dataclass_type", "arguments_type"}
 _UNCHECKABLE = (abc.Iterator, abc.Collection, abc.Container, abc.Reversible, abc.AsyncIterable, abc.AsyncIterator)
-
-
-class Mismatch(ValueError):
-    """A value is not of the return type. The message is written for the model."""
 
 
 def is_type(obj: object) -> bool:
@@ -65,8 +62,16 @@ def accept(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
     *first, last = nearmisses.readings(kind, value)
     for reading in first:
         with suppress(Mismatch):
-            return coerce(kind, reading, checked)
-    return coerce(kind, last, checked)
+            return _without_loss(kind, reading, checked)
+    return _without_loss(kind, last, checked)
+
+
+def _without_loss(kind: Any, value: Any, checked: abc.Container[int]) -> Any:
+    from invocant.values import losses
+
+    coerced = coerce(kind, value, checked)
+    losses.refuse(value, coerced)
+    return coerced
 
 
 def coerce(kind: Any, value: Any, checked: abc.Container[int] = ()) -> Any:
@@ -227,14 +232,13 @@ def _record(kind: type, value: Any, validate: Any) -> Any:
         return value  # A validator that changes values must not run twice.
     if isinstance(value, kind) and "_traits" in vars(type(value)):
         return value  # A reference to a host's instance.
+    if type(value) is kind and "__outline__" in vars(kind):
+        return value  # A stand-in has no types to check, and its class's code has run.
     is_generic = getattr(kind, "__pydantic_generic_metadata__", {}).get("origin")
     if type(value) is not kind and isinstance(value, kind) and not is_generic:
         return coerce(type(value), value)  # As its base it would lose fields.
     result = validate(value)
     if type(value) is kind:  # Validation resets what is not passed to __init__.
-        for mark in (records.UNGIVEN, records.PRIVATE):  # of a stand-in
-            if mark in getattr(value, "__dict__", ()):
-                vars(result)[mark] = vars(value)[mark]
         if private := getattr(value, "__pydantic_private__", None):
             result.__pydantic_private__ = dict(private)
         for field in getattr(kind, "__dataclass_fields__", {}).values():

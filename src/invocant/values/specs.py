@@ -30,6 +30,19 @@ class Behaviour(NamedTuple):
     generated: list[str]  # comparisons and `hash` that go by the fields in `compared`
     compared: list[str] | None  # None if it is equal only to itself
     is_model: bool
+    parameters: list[str]  # of its constructor
+    filled: list[str]  # the fields with a default that only the host can make
+    has_setup: bool  # making one runs code that may change or refuse its fields
+    has_extras: bool  # it takes fields that it does not declare
+    checks_assignment: bool
+
+
+class Built(NamedTuple):
+    """What a class's own code has made of a stand-in."""
+
+    fields: dict[str, Any]  # those that it set or changed
+    ungiven: list[str]
+    origin: tuple[Any, ...]  # an `Origin`
 
 
 class Change(NamedTuple):

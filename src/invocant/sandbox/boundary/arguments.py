@@ -8,10 +8,9 @@ from contextlib import suppress
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
-from invocant.sandbox.boundary import losses
 from invocant.sandbox.boundary.lending import Boundary, Lent
 from invocant.sandbox.boundary.repeats import Joiner
-from invocant.values import codec, returns, typetext
+from invocant.values import codec, losses, returns, typetext
 from invocant.values.signatures import hints
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

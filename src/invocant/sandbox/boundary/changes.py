@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from invocant.sandbox.boundary import private
+from invocant.sandbox.boundary import classes, private
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.sandbox.boundary.private import Private
 from invocant.values import kinds, records
@@ -89,7 +89,8 @@ class Snapshot:
             return Change(part.path, part.shape, part.value, [])
         if part.shape == "fields":
             fields = records.contents(part.value)
-            self._boundary.vouch_for(part.value)
+            if classes.has_validators(type(part.value)):
+                self._boundary.vouch_for(part.value)
             content = {name: item for name, item in fields.items() if item is not part.before.get(name, _MISSING)}
             if private.differ(part.private, held := private.held_by(part.value, fields)):
                 content[records.PRIVATE] = held

@@ -5,8 +5,11 @@ import enum
 import inspect
 from typing import Any, NamedTuple
 
-from invocant.values import kinds, operators
+from invocant.values import kinds, operators, returns
 from invocant.values.specs import Behaviour
+
+_TEXT_RULES = ("strip_whitespace", "to_lower", "to_upper")
+_CONVERTING = ("custom_init", *_TEXT_RULES, *(f"str_{rule}" for rule in _TEXT_RULES))
 
 
 class Outline(NamedTuple):
@@ -37,12 +40,25 @@ def outline(kind: Any) -> Outline:
 def behaviour(kind: Any) -> Behaviour:
     options = getattr(kind, "__dataclass_params__", None)
     forwarded = [op for op in (*operators.ALL, "hash") if op not in ("enter", "exit") and _is_written(kind, op)]
-    if not options:
-        return Behaviour(lineage(kind), forwarded, [], [], kinds.is_model(kind))
-    compared = [field.name for field in dataclasses.fields(kind) if field.compare]
-    candidates = ("eq", "lt", "le", "gt", "ge", "hash")
-    generated = [op for op in candidates if op not in forwarded and inspect.isfunction(getattr(kind, f"__{op}__"))]
-    return Behaviour(lineage(kind), forwarded, generated, None if kind.__eq__ is object.__eq__ else compared, False)
+    compared: list[str] | None = []
+    generated = []
+    if options:
+        compared = [field.name for field in dataclasses.fields(kind) if field.compare]
+        compared = None if kind.__eq__ is object.__eq__ else compared
+        candidates = [op for op in ("eq", "lt", "le", "gt", "ge", "hash") if op not in forwarded]
+        generated = [op for op in candidates if inspect.isfunction(getattr(kind, f"__{op}__"))]
+    return Behaviour(
+        lineage=lineage(kind),
+        forwarded=forwarded,
+        generated=generated,
+        compared=compared,
+        is_model=kinds.is_model(kind),
+        parameters=_parameters(kind),
+        filled=_filled(kind),
+        has_setup=_has_setup(kind),
+        has_extras=_config(kind).get("extra") == "allow",
+        checks_assignment=bool(_config(kind).get("validate_assignment")),
+    )
 
 
 def _is_written(kind: type, op: str) -> bool:
@@ -63,16 +79,90 @@ def path_of(kind: type) -> str:
 
 
 def has_validators(kind: type) -> bool:
-    return hasattr(kind, "__post_init__") or hasattr(kind, "__pydantic_validator__")
+    """Whether making an instance from the fields of another may give a different one."""
+    if hasattr(kind, "__post_init__") or hasattr(kind, "__pydantic_validator__"):
+        return True
+    return not all(field.init for field in getattr(kind, "__dataclass_fields__", {}).values())
 
 
-def assemble(kind: Any, fields: dict[str, Any]) -> Any:
+def has_own_post_init(model: Any) -> bool:
+    return bool(model.__pydantic_post_init__) and kinds.library(inspect.unwrap(model.model_post_init)) != "pydantic"
+
+
+def is_guarded(kind: type) -> bool:
+    """Whether an assignment cannot get a value past its validators."""
+    return kinds.is_frozen(kind) or bool(_config(kind).get("validate_assignment"))
+
+
+def is_frozen_field(model: Any, name: str) -> bool:
+    return name in model.model_fields and bool(model.model_fields[name].frozen)
+
+
+def given_names(kind: Any) -> list[str]:
+    """The fields that its constructor takes."""
+    return [name for name in _parameters(kind) if name in (kinds.field_names(kind) or ())]
+
+
+def construct(kind: Any, fields: Any, checked: dict[int, Any]) -> Any:
+    """A new instance, validated in full."""
+    return returns.coerce(kind, as_given(kind, fields), checked)
+
+
+def as_given(kind: Any, fields: Any) -> Any:
+    return fields.get("root", fields) if kinds.is_root_model(kind) and type(fields) is dict else fields
+
+
+def refuse_unknown(kind: Any, fields: dict[Any, Any]) -> None:
+    declared = kinds.field_names(kind) or []
+    has_extras = _config(kind).get("extra") == "allow"
+    for name in fields:
+        if type(name) is not str:
+            raise returns.Mismatch(f"the fields of a {kind.__name__} have text for names")
+        if name not in declared and not has_extras:
+            raise returns.Mismatch(f"{kind.__name__} has no field {name!r:.60}; it has {', '.join(declared)}")
+
+
+def _config(kind: Any) -> Any:
+    return kind.model_config if kinds.is_model(kind) else {}
+
+
+def _parameters(kind: Any) -> list[str]:
+    if not dataclasses.is_dataclass(kind):
+        return kinds.field_names(kind) or []
+    declared = kind.__dataclass_fields__  # with its `InitVar`s, and class variables
+    taken = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    fields = dataclasses.fields(kind)
+    found = [field for field in declared.values() if field.init and (field in fields or field.name in taken)]
+    return [field.name for field in sorted(found, key=lambda field: field.kw_only is True)]
+
+
+def _filled(kind: Any) -> list[str]:
     if kinds.is_model(kind):
-        return kind.model_construct(**fields)
-    record = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(record, name, value)
-    return record
+        optional = [name for name, field in kind.model_fields.items() if not field.is_required()]
+    else:
+        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        absent = dataclasses.MISSING
+        optional = [
+            field.name for field in fields if field.default is not absent or field.default_factory is not absent
+        ]
+    return [name for name in optional if name not in _defaults(kind)]
+
+
+def _has_setup(kind: Any) -> bool:
+    if hasattr(kind, "__post_init__") or (kinds.is_model(kind) and has_own_post_init(kind)):
+        return True
+    return _converts(getattr(kind, "__pydantic_core_schema__", None))
+
+
+def _converts(node: Any) -> bool:
+    """Whether a pydantic core schema has a step that changes a value of the right type."""
+    if type(node) in (list, tuple):
+        return any(map(_converts, node))
+    if type(node) is not dict:
+        return False
+    if str(node.get("type")).startswith(("function-", "json")) or any(node.get(key) is True for key in _CONVERTING):
+        return True
+    return any(_converts(child) for key, child in node.items() if key not in ("default", "metadata", "serialization"))
 
 
 def mark_ungiven(record: Any, names: Any) -> None:

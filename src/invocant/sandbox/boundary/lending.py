@@ -1,7 +1,7 @@
 """Which values are copied across the boundary, and which stay in the host behind a reference."""
 
+import enum
 import functools
-import hashlib
 import inspect
 import itertools
 import sys
@@ -14,13 +14,16 @@ from typing import Any
 from msgspec import Struct
 
 from invocant.options import Option
-from invocant.sandbox.boundary import classes, losses, private, text, traits
+from invocant.sandbox.boundary import classes, originals, private, text, traits
+from invocant.sandbox.boundary.edits import Editor
+from invocant.sandbox.boundary.originals import IsCopy, Originals
 from invocant.sandbox.boundary.private import Private
-from invocant.values import codec, kinds, operators, records, returns, sharing
+from invocant.values import codec, kinds, losses, operators, records, returns, sharing
 from invocant.values.codec import Malformed, Untransferable
 from invocant.values.exceptions import DeadReference
 from invocant.values.interfaces import methods
 from invocant.values.kinds import Kind
+from invocant.values.records import Origin
 
 
 class Lent(Struct):
@@ -72,7 +75,7 @@ class Boundary:
         self.classes: dict[bytes, type] = {}  # by the spec of their stand-in
         self.made_paths: set[Path] = set()  # by model code, so they grant nothing
         self.outer: Boundary | None = None  # of the tree whose tool made this one
-        self._sent: set[bytes] = set()  # digests of records with validators, as the host had them
+        self._originals = Originals()  # of the records with validators
         self._by_identity: dict[Any, Lent] = {}
         self._private: dict[str, Private] = {}  # by the token that the sandbox has for it
         self._specs: dict[type, bytes | None] = {}
@@ -88,6 +91,7 @@ class Boundary:
         source: Lent | None = None,
         on_path: Callable[[Path], Path] | None = None,
         version: int | None = None,
+        copy_records: bool = False,
     ) -> bytes:
         """References are numbered within `origin`, so an input gets the same ones after a restart.
         With no `origin` they are all alike, and the result is only good for comparing. Stored runs are known by
@@ -95,7 +99,8 @@ class Boundary:
 
         `source` is the object that the value came from. Only an input, which has none, may be a module or a class.
 
-        `version=1` gives the bytes and the reference ids of release 0.1.0.
+        `version=1` gives the bytes and the reference ids of release 0.1.0. With `copy_records`, a record with methods
+        is copied too, unless it is lent already.
         """
         if type(value) in kinds.ATOMS:
             return codec.encode(value, _refuse)
@@ -107,6 +112,8 @@ class Boundary:
         numbers = itertools.count()
         private_numbers = itertools.count()
 
+        is_copy = self.is_copy if copy_records else lambda item: self._copied(type(item))
+
         def refer(item: Any) -> Any:
             cls = type(item)
             if cls is sharing.Shared:
@@ -115,8 +122,8 @@ class Boundary:
                 token = f"{origin}#private{next(private_numbers)}"
                 self._private[token] = item
                 return "private", token, item.can_change
-            if spec := self._copied(cls):
-                return self._record(item, spec, is_sent=bool(origin), is_described=is_described)
+            if spec := self._copied(cls) or (copy_records and self.is_copy(item) and self._spec(cls)):
+                return self._record(item, spec, bool(origin), is_described, is_copy)
             kind = kinds.of(cls, format_version)
             if kind is Kind.HISTORY:
                 return records.pack_history(item)
@@ -133,19 +140,22 @@ class Boundary:
             if not origin:
                 return "ref", records.contents(item) if kinds.is_value(cls) else None
             lent = self._lend(item, f"{origin}#{next(numbers)}", name if item is value else "", source)
+            if name and not source:  # an input's name covers the objects in its data
+                lent.aliases |= {name}
             return "ref", lent.id, callable(item), lent.methods, *(lent.traits if is_described else ())
 
         marked = sharing.mark(value, self._copied) if is_described else value
         return codec.encode(marked, refer, on_path=on_path, version=format_version)
 
-    def _record(self, record: Any, spec: bytes, is_sent: bool, is_described: bool) -> tuple[Any, ...]:
+    def _record(self, record: Any, spec: bytes, is_sent: bool, is_described: bool, is_copy: IsCopy) -> tuple[Any, ...]:
         fields = records.contents(record)
-        if is_sent and classes.has_validators(type(record)):
+        origin = None
+        if is_sent and classes.has_validators(type(record)) and not isinstance(record, enum.Enum):
             with suppress(Untransferable):  # what only version 1 lets cross
-                self._sent.add(self._digest(spec, fields))
+                origin = tuple(Origin(self._originals.note(type(record), originals.prints_of(fields, is_copy))))
         if not is_described:
             return "record", spec, fields
-        return "record", self._in_full(spec), fields, *records.marks(record, private.held_by(record, fields))
+        return "record", self._in_full(spec), fields, *records.marks(record, private.held_by(record, fields), origin)
 
     def encode_result(self, value: Any) -> bytes:
         """For a later process, which has only the objects that it is given as inputs."""
@@ -178,17 +188,34 @@ class Boundary:
         """Bytes that differ once the value has changed, within this process."""
         return codec.encode(value, id)
 
-    def vouch_for(self, record: Any) -> None:
-        """The host made this record what it is, so it is not validated when it comes back."""
-        if classes.has_validators(type(record)) and (spec := self._spec(type(record))):
-            self._sent.add(self._digest(spec, records.contents(record)))
+    def is_copy(self, value: Any) -> bool:
+        """Whether this is a record, other than one that model code has a reference to."""
+        return kinds.field_names(type(value)) is not None and not self.is_lent(value)
+
+    def can_copy(self, value: Any) -> bool:
+        """Whether all of it can cross with no new reference, and nothing kept in the host."""
+
+        def refer(item: Any) -> Any:
+            if self.is_lent(item):
+                return None
+            if not kinds.can_stand_in(type(item)) or not self._spec(type(item)):
+                return _refuse(item)
+            contents = records.contents(item)
+            return _refuse(item) if private.held_by(item, contents) else contents
+
+        with suppress(Untransferable):
+            return bool(codec.encode(value, refer))
+        return False
+
+    def vouch_for(self, record: Any) -> bytes:
+        """The host made this record what it is, so it is not validated when it comes back. Gives its token."""
+        return self._originals.note(type(record), originals.prints_of(records.contents(record), self.is_copy))
 
     def note_paths(self, value: Any) -> None:
         """Paths that coercion made from model code's text grant nothing either."""
 
         def fields(item: Any) -> Any:
-            is_copy = kinds.field_names(type(item)) is not None and not self.is_lent(item)
-            return records.contents(item) if is_copy else None
+            return records.contents(item) if self.is_copy(item) else None
 
         with suppress(Untransferable):
             codec.encode(value, fields, on_path=self._made)
@@ -218,7 +245,7 @@ class Boundary:
                         names.update(self.aliases(lent, method, value))
                     return checked.setdefault(id(value), value)
                 case "record", bytes(spec), body, *marks:
-                    record = self._rebuild(spec, body, ours, checked, is_argument=names is not None)
+                    record = self._rebuild(spec, body, marks, ours, checked, names)
                     self._mark(record, marks, ours)
                     return checked.setdefault(id(record), record)
                 case "own", str(name), body:
@@ -240,23 +267,83 @@ class Boundary:
         value = codec.decode(data, resolve, on_path=self._made)
         return value if declared is None or declared is Any or ours else returns.accept(declared, value, checked)
 
-    def _rebuild(self, spec: bytes, body: Any, ours: bool, checked: dict[int, Any], is_argument: bool) -> Any:
-        kind = self._class(spec, ours)
-        if classes.has_validators(kind) and (ours or self._digest(spec, body) in self._sent):
-            return classes.assemble(kind, body)  # unchanged, and validators may not be safe to run twice
-        given = body.get("root", body) if kinds.is_root_model(kind) and type(body) is dict else body
-        record = returns.coerce(kind, given, checked)
-        if is_argument:
-            losses.refuse(given, record)
-            self.note_paths(record)
+    def construct(self, spec: bytes, given: Any, checked: dict[int, Any]) -> Any:
+        """A new record, from what model code gave its constructor."""
+        kind = self._class(spec, ours=False)
+        record = classes.construct(kind, given, checked)
+        losses.refuse(classes.as_given(kind, given), record)
+        self.note_paths(record)
         return record
+
+    def _rebuild(
+        self, spec: bytes, body: Any, marks: list[Any], ours: bool, checked: dict[int, Any], names: set[str] | None
+    ) -> Any:
+        kind = self._class(spec, ours)
+        if not classes.has_validators(kind) or type(body) is not dict:
+            return classes.construct(kind, body, checked) if ours else self.construct(spec, body, checked)
+        editor = Editor(self.is_copy, checked)
+        if ours:
+            return editor.assemble(kind, body)
+        if len(marks) > 2:
+            return self._from_origin(spec, body, marks[2], checked, names)
+        # Release 0.1.0 gave its copies no origin.
+        if self._originals.has(kind, originals.prints_of(body, self.is_copy)):
+            return editor.assemble(kind, body)
+        return self.construct(spec, body, checked)
+
+    def _from_origin(
+        self, spec: bytes, fields: dict[str, Any], mark: Any, checked: dict[int, Any], names: set[str] | None
+    ) -> Any:
+        match mark:
+            case bytes(), bytes(), bool():
+                origin = Origin(*mark)
+            case _:
+                raise Malformed("not the origin of a record")
+        kind = self._class(spec, ours=False)
+        classes.refuse_unknown(kind, fields)
+        before = self._originals.get(kind, origin.token)
+        held = None
+        if origin.recipe and (origin.is_partial or before is None):
+            try:
+                request = self.decode(origin.recipe, Any, checked=checked, names=names)
+            except RecursionError:
+                raise Malformed("records are nested too deeply") from None
+            made, unseen = self._make_again(spec, request, fields, checked)
+            fields = fields | unseen
+            held = private.held_by(made, records.contents(made))
+            before = before or originals.prints_of(records.contents(made), self.is_copy)
+        editor = Editor(self.is_copy, checked)
+        now = originals.prints_of(fields, self.is_copy)
+        changed = None if before is None else originals.differing(before, now)
+        if changed == [] or self._originals.has(kind, now):
+            record = editor.assemble(kind, fields)
+        else:
+            record = editor.edited(kind, fields, changed)
+            self.note_paths({name: getattr(record, name) for name in changed or fields if name in fields})
+        if held:
+            held.put_in(record)
+        return record
+
+    def _make_again(
+        self, spec: bytes, request: Any, fields: dict[str, Any], checked: dict[int, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """The record that model code made, and those of its fields that the stand-in could not be given."""
+        match request:
+            case (_, dict(given)), _:
+                before = originals.prints_of(given, self.is_copy)
+            case _:
+                raise Malformed("not the origin of a record")
+        edited = originals.differing(before, originals.prints_of(fields, self.is_copy))
+        made = self.construct(spec, given, checked)
+        contents = records.contents(made).items()
+        return made, {name: value for name, value in contents if name not in edited and not self.can_copy(value)}
 
     def _mark(self, record: Any, marks: list[Any], ours: bool) -> None:
         """`marks` is from `records.marks`."""
         cls = type(record)
         if marks:
             classes.mark_ungiven(record, marks[0])
-        match marks:
+        match marks[:2]:
             case _, dict(attributes) if ours:
                 Private(cls, attributes).put_in(record)
             case _, str(token):
@@ -288,9 +375,6 @@ class Boundary:
     def _names(self, value: Any) -> frozenset[str]:
         own = lent.aliases if (lent := self._by_identity.get(identity(value))) else frozenset()
         return own | self.outer._names(value) if self.outer else own
-
-    def _digest(self, spec: bytes, fields: Any) -> bytes:
-        return hashlib.blake2b(spec + self.encode(fields, "", version=codec.VERSION), digest_size=16).digest()
 
     def _made(self, path: Path) -> Path:
         self.made_paths.add(path)

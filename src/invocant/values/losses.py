@@ -8,7 +8,7 @@ from numbers import Integral, Rational
 from typing import Any
 
 from invocant.values import kinds, records
-from invocant.values.returns import Mismatch
+from invocant.values.exceptions import Mismatch
 
 _ORDERED = (list, tuple, deque)
 
