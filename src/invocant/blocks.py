@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 entered: ContextVar[tuple[Any, ...]] = ContextVar("invocant.entered", default=())
@@ -25,12 +24,13 @@ _installing = threading.Lock()
 _installed = False
 
 
-@dataclass(frozen=True)
 class LeftBehind:
     """Stands in another process for the guards that could not follow the work there."""
 
-    names_of_guards: str
     guards = True
+
+    def __init__(self, names_of_guards: str) -> None:
+        self.names_of_guards = names_of_guards
 
 
 def enter(option: Any) -> None:

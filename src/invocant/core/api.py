@@ -1,6 +1,6 @@
 """`invoke`, `ainvoke` and `invoke_many`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -10,21 +10,15 @@ from typing_extensions import TypeForm
 from invocant.blocks import LeftBehind, entered
 from invocant.core.arguments import Arguments
 from invocant.core.awaiting import in_thread as in_thread
-from invocant.core.message import MessageId
-from invocant.core.root import Root
-from invocant.core.run import CallName, Place, Run
-from invocant.core.settings import Settings, Within
+from invocant.core.settings import Settings
 from invocant.errors import CallFailed, UsageError
-from invocant.journal.callid import UNSTORED, CallId
-from invocant.journal.journal import Journal
 from invocant.options import Option
 from invocant.stop import Stop
 from invocant.values import fanout
 from invocant.values.inputs import split
-from invocant.values.preview import is_instruction
 
 if TYPE_CHECKING:
-    from invocant.replay.identity.roster import Arrival
+    from invocant.core.run import Place
 
 T = TypeVar("T")
 Batch = Iterable[Mapping[str, Any]]
@@ -45,8 +39,8 @@ def invoke(*options: Any, **inputs: Any) -> Any:
     A positional string is `task`, a positional type is the return type, and the rest are options.
     """
     arguments = prepare(options, inputs)
-    with _places([arguments]) as (place,):
-        return _run(arguments, place)
+    with _jobs([arguments]) as (job,):
+        return job()
 
 
 @overload
@@ -102,16 +96,25 @@ def invoke_many(
     batch = [prepare((*options, stop), item, batch=(index, len(items))) for index, item in enumerate(items)]
     if not batch:
         return []
-    with _places(batch) as places:
-        jobs = [partial(_run, arguments, place) for arguments, place in zip(batch, places, strict=True)]
+    with _jobs(batch) as jobs:
         try:
             return fanout.spread(jobs, concurrency, return_exceptions, Exception if return_exceptions else CallFailed)
         finally:
             stop.set()
 
 
-def _run(arguments: Arguments, place: Place) -> Any:
-    return Root(arguments, place).run()
+@contextmanager
+def _jobs(batch: list[Arguments]) -> Iterator[list[Callable[[], Any]]]:
+    """A function for each call, which runs it in its place."""
+    # Only now, so that these load while the sandbox, which the arguments have asked for, is starting.
+    from invocant.core.places import places_of
+    from invocant.core.root import Root
+
+    def run(arguments: Arguments, place: "Place") -> Any:
+        return Root(arguments, place).run()
+
+    with places_of(batch) as places:
+        yield [partial(run, arguments, place) for arguments, place in zip(batch, places, strict=True)]
 
 
 def prepare(positional: tuple[Any, ...], inputs: Mapping[str, Any], **more: Any) -> Arguments:
@@ -128,47 +131,3 @@ def prepare(positional: tuple[Any, ...], inputs: Mapping[str, Any], **more: Any)
         raise UsageError(str(error)) from None
     settings = Settings.root(options)
     return Arguments(options, settings, settings.scope | named, returns, **more)
-
-
-def title_of(inputs: Mapping[str, Any]) -> str:
-    instructions = [value for name, value in inputs.items() if is_instruction(name, value)]
-    task = inputs.get("task") if is_instruction("task", inputs.get("task")) else next(iter(instructions), None)
-    return (task or ", ".join(inputs))[:200]
-
-
-@contextmanager
-def _places(batch: list[Arguments]) -> Iterator[list[Place]]:
-    """Where each call is recorded. They all have the same options."""
-    options, settings = batch[0].options, batch[0].settings
-    if any(isinstance(option, MessageId) for option in options):
-        raise UsageError("MessageId names a message: pass it positionally to session.send. In a Run, use CallName.")
-    if runs := [option for option in options if isinstance(option, Run)]:
-        name = next((option for option in reversed(options) if isinstance(option, CallName)), None)
-        if name and len(batch) > 1 and not callable(name.name):
-            raise UsageError("Each call of invoke_many needs a name of its own: CallName(lambda inputs: ...).")
-        with runs[-1].claim([_arrival(arguments, name) for arguments in batch], settings) as places:
-            yield places
-    elif within := settings.within:
-        yield [Place(within.journal, _id_within(within, arguments)) for arguments in batch]
-    else:
-        yield [Place(Journal(), UNSTORED) for _ in batch]
-
-
-def _arrival(arguments: Arguments, name: CallName | None) -> "Arrival":
-    from invocant.replay.identity.roster import Arrival
-
-    named = name.of(arguments.inputs) if name else None
-    return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
-
-
-def _id_within(within: Within, arguments: Arguments) -> CallId:
-    """A tool that is repeated after a restart finds its calls again, unless their inputs have changed."""
-    journal, number = within.journal, next(within.numbers)
-    if not journal.writer:
-        return within.key.made_by_tool(number, "")
-    if journal.has_version_1:
-        id = within.key.made_by_tool(number, arguments.digest_in_version_1())
-        if id in journal.records:
-            return id
-    digest = arguments.digest_with_files()
-    return within.key.made_by_tool(next(within.occurrences[digest]), digest)

@@ -12,7 +12,6 @@ from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
 from invocant.errors import UsageError
 from invocant.options import Option
-from invocant.replay.identity import files
 from invocant.replay.identity.marks import Identity, digest_of
 from invocant.sandbox.boundary import tools
 from invocant.sandbox.boundary.lending import Boundary
@@ -63,6 +62,8 @@ class Arguments:
         return Identity(inputs, self._returns_name)
 
     def digest_with_files(self) -> str:
+        from invocant.replay.identity import files
+
         return digest_of(self.identity.marks | files.contents(map(str, self.identity.paths)))
 
     def digest_in_version_1(self) -> str:

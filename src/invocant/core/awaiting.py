@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from invocant.options import Option
@@ -17,11 +16,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass
 class Awaiting(Option):
     """Set by `ainvoke`: async tools run on its caller's loop."""
 
-    loop: "AbstractEventLoop"
+    def __init__(self, loop: "AbstractEventLoop") -> None:
+        self.loop = loop
 
 
 async def in_thread(function: Callable[..., T]) -> T:

@@ -4,7 +4,7 @@ import contextvars
 from collections.abc import Callable
 from contextlib import suppress
 
-from invocant.core import subcall, toolcall
+from invocant.core import toolcall
 from invocant.core.frame import Frame, Shared
 from invocant.core.lifecycle import stop_everything
 from invocant.journal import events
@@ -101,6 +101,8 @@ class Dispatcher:
         return self._effect(message, request, perform)
 
     def _invoke(self, lane: int, message: protocol.Invoke) -> EffectResult:
+        from invocant.core import subcall
+
         try:
             announced = protocol.Announcement.decode(message.announcement)
         except codec.Malformed as error:

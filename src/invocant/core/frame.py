@@ -1,8 +1,9 @@
 """One attempt at a call, as the loop sees it: its settings, its record and its namespace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from invocant.core import prompt, showing
 from invocant.core.settings import Settings
@@ -17,8 +18,7 @@ from invocant.sandbox.boundary.lending import Boundary
 from invocant.values.protocol import Announcement, Input
 
 
-@dataclass(eq=False)
-class Shared:
+class Shared(Struct, eq=False):
     """What the frames of one tree share in the host."""
 
     root: Call

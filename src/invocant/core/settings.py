@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
 from invocant.core.awaiting import Awaiting
 from invocant.core.prompt import Prompt
@@ -12,8 +14,6 @@ from invocant.errors import UsageError
 from invocant.hooks.base import Call, Hook, overrides
 from invocant.hooks.budget import DEFAULT_CALLS, Budget
 from invocant.hooks.limits import Limits
-from invocant.journal.callid import CallId
-from invocant.journal.journal import Journal
 from invocant.models.model import Model
 from invocant.options import Conversation, Option
 from invocant.sandbox.backend import Backend, backend_of
@@ -24,6 +24,9 @@ from invocant.values.inputs import check_inputs
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+
+    from invocant.journal.callid import CallId
+    from invocant.journal.journal import Journal
 
 DEFAULT_DEPTH = 16
 
@@ -52,23 +55,25 @@ class Children(Option):
         self.options = options
 
 
-@dataclass
 class Within(Option):
     """Set while a host tool runs: an `invoke` that the tool makes is a sub-call."""
 
-    call: Call
-    settings: "Settings"
-    journal: Journal
-    boundary: Boundary
-    key: CallId
-    stop: Stop
-    numbers: Iterator[int] = field(default_factory=count)
-    occurrences: defaultdict[str, Iterator[int]] = field(default_factory=lambda: defaultdict(count))  # by inputs
     names_of_guards = "the call whose tool started it"
 
+    def __init__(
+        self, call: Call, settings: "Settings", journal: "Journal", boundary: Boundary, key: "CallId", stop: Stop
+    ) -> None:
+        self.call = call
+        self.settings = settings
+        self.journal = journal
+        self.boundary = boundary
+        self.key = key
+        self.stop = stop
+        self.numbers = count()
+        self.occurrences: defaultdict[str, Iterator[int]] = defaultdict(count)  # by inputs
 
-@dataclass(frozen=True)
-class Settings:
+
+class Settings(Struct, frozen=True):
     model: Model | None = None
     sandbox: SandboxOption = field(default_factory=Sandbox)
     prompts: tuple[Prompt, ...] = ()
@@ -104,7 +109,7 @@ class Settings:
         return replace(self, children=(), is_conversation=False).apply(self.children)
 
     def apply(self, options: Iterable[Option]) -> "Settings":
-        new = vars(self).copy()
+        new = asdict(self)
         for option in options:
             match option:
                 case Model():

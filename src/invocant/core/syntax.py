@@ -4,23 +4,8 @@ import ast
 import keyword
 import re
 from collections.abc import Iterator
-from typing import Any, cast
 
-
-class _Uncompiled:
-    def __init__(self, source: str, flags: int) -> None:
-        self._source = source
-        self._flags = flags
-
-    def __getattr__(self, name: str) -> Any:
-        vars(self)[name] = method = getattr(re.compile(self._source, self._flags), name)
-        return method
-
-
-def pattern(source: str, flags: int = 0) -> re.Pattern[str]:
-    """Compiled on first use: a reply needs few of these, and together they would slow a program's start."""
-    return cast(re.Pattern[str], _Uncompiled(source, flags))
-
+from invocant.values.patterns import pattern
 
 REASONING = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis"  # tags
 # A quote that follows a letter is an apostrophe. One that follows a backslash is skipped to keep the scan linear.

@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from invocant.models.content import Part, Text, UnrunCall, content_of, parts_of
+from invocant.values.patterns import pattern
 
 # The names under which models have learnt to run Python. In a call of any other, `code` may be a voucher's.
-RUNS_PYTHON = re.compile(
+RUNS_PYTHON = pattern(
     r"(\w+\.)?(run|exec|execute)?_?(i?python3?|repl|jupyter|code|cell)?_?(code|repl|interpreter|exec\w*|tool)?", re.I
 )
 CODE_FIELDS = ("code", "source", "script", "input")

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
 from invocant.repl.output import Output
 from invocant.values.history import HistoryEntry
 from invocant.values.protocol import A, GetTurns, Question
@@ -68,8 +70,7 @@ class Space:
         self.result = self.cell = None
 
 
-@dataclass(eq=False)
-class Running:
+class Running(msgspec.Struct, eq=False):
     """One cell."""
 
     kernel: Home
@@ -78,21 +79,20 @@ class Running:
     seed: bytes
     tapes: dict[str, list[int]]  # clock readings to play back, last first
     may_hand_over: bool
-    readings: list[tuple[str, int]] = field(default_factory=list)  # not yet sent to the host
+    readings: list[tuple[str, int]] = msgspec.field(default_factory=list)  # not yet sent to the host
     reads: int = 0
     interrupted: bool = False
     unrepeatable: bool = False  # it did something that the journal cannot replay
     threaded: bool = False
 
 
-@dataclass(eq=False)
-class Strand:
+class Strand(msgspec.Struct, eq=False):
     """One thread of a cell. It is named by the order of starting, which is the same on replay."""
 
     cell: Running
     name: str = ""
     depth: int = 0  # sub-calls nested on this thread's stack
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = msgspec.field(default_factory=Counter)
     random: "random.Random | None" = None
 
     def next(self, what: str) -> str:

@@ -1,6 +1,5 @@
 """One run of one cell. It alone decides whether a replay has diverged from the record."""
 
-import re
 import threading
 import time
 
@@ -10,8 +9,9 @@ from invocant.journal.record import CellStep, Effect
 from invocant.replay.notices import Why
 from invocant.stop import Stop
 from invocant.values import causes
+from invocant.values.patterns import pattern
 
-_INCIDENTAL = re.compile(r"\b0x[0-9a-f]{6,}|invocant-[\w-]+")  # addresses, and the scratch folder
+_INCIDENTAL = pattern(r"\b0x[0-9a-f]{6,}|invocant-[\w-]+")  # addresses, and the scratch folder
 
 
 class CellRun:

@@ -3,16 +3,16 @@
 import enum
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any, NamedTuple
 
 from invocant.values import signatures, typetext
+from invocant.values.patterns import pattern
 
-_SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|pwd|auth|credential|dsn|cookie")
-_HARMLESS_WORDS = re.compile(r"[A-Za-z_ ,.-]{0,16}\d?")
-_QUALIFIERS = re.compile(r"(?<![\w'.])([A-Za-z_]\w*\.|<locals>\.)+(?=[A-Za-z_])")
+_SECRET_NAME = pattern(r"(?i)key|token|secret|pass|pwd|auth|credential|dsn|cookie")
+_HARMLESS_WORDS = pattern(r"[A-Za-z_ ,.-]{0,16}\d?")
+_QUALIFIERS = pattern(r"(?<![\w'.])([A-Za-z_]\w*\.|<locals>\.)+(?=[A-Za-z_])")
 
 
 class Member(NamedTuple):

@@ -5,7 +5,6 @@ No file is opened here: `values.files` does that, in a sandbox.
 """
 
 import inspect
-import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import PurePath
@@ -21,7 +20,6 @@ ONE_LINE = 300  # characters of text that read well in quotes
 INSTRUCTION_NAMES = frozenset(
     "task instruction instructions guidance guidelines prompt message question query request goal rules".split()  # noqa: SIM905
 )
-_OLD_NAMES = r"(?<=\Afunction: )agent(?=\()|(?<=\n  )session(?=\.send\()"
 
 
 def is_instruction(name: str, value: object) -> bool:
@@ -54,7 +52,7 @@ def _describe(value: Any, name: str, room: int) -> Preview:
     if hasattr(cls, "__preview_in_host__"):
         return value.__preview_in_host__(name, room)  # type: ignore[no-any-return]
     if hasattr(cls, "__preview__"):
-        text = re.sub(_OLD_NAMES, "{name}", str(value.__preview__))
+        text = str(value.__preview__)
         return fullest([text.replace("{name}", name or cls.__name__.lower())], room)
     if cls is History:
         return Preview(f"History of {len(value)} turns; index it, or call {name}.search(query, k=5)")

@@ -1,0 +1,61 @@
+"""Where a call that the host makes is recorded: in a `Run`, in the journal of the tool that made it, or in memory."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from invocant.core.arguments import Arguments
+from invocant.core.message import MessageId
+from invocant.core.run import CallName, Place, Run
+from invocant.core.settings import Within
+from invocant.errors import UsageError
+from invocant.journal.callid import UNSTORED, CallId
+from invocant.journal.journal import Journal
+from invocant.values.preview import is_instruction
+
+if TYPE_CHECKING:
+    from invocant.replay.identity.roster import Arrival
+
+
+def title_of(inputs: Mapping[str, Any]) -> str:
+    instructions = [value for name, value in inputs.items() if is_instruction(name, value)]
+    task = inputs.get("task") if is_instruction("task", inputs.get("task")) else next(iter(instructions), None)
+    return (task or ", ".join(inputs))[:200]
+
+
+@contextmanager
+def places_of(batch: list[Arguments]) -> Iterator[list[Place]]:
+    """Where each call is recorded. They all have the same options."""
+    options, settings = batch[0].options, batch[0].settings
+    if any(isinstance(option, MessageId) for option in options):
+        raise UsageError("MessageId names a message: pass it positionally to session.send. In a Run, use CallName.")
+    if runs := [option for option in options if isinstance(option, Run)]:
+        name = next((option for option in reversed(options) if isinstance(option, CallName)), None)
+        if name and len(batch) > 1 and not callable(name.name):
+            raise UsageError("Each call of invoke_many needs a name of its own: CallName(lambda inputs: ...).")
+        with runs[-1].claim([_arrival(arguments, name) for arguments in batch], settings) as places:
+            yield places
+    elif within := settings.within:
+        yield [Place(within.journal, _id_within(within, arguments)) for arguments in batch]
+    else:
+        yield [Place(Journal(), UNSTORED) for _ in batch]
+
+
+def _arrival(arguments: Arguments, name: CallName | None) -> "Arrival":
+    from invocant.replay.identity.roster import Arrival
+
+    named = name.of(arguments.inputs) if name else None
+    return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
+
+
+def _id_within(within: Within, arguments: Arguments) -> CallId:
+    """A tool that is repeated after a restart finds its calls again, unless their inputs have changed."""
+    journal, number = within.journal, next(within.numbers)
+    if not journal.writer:
+        return within.key.made_by_tool(number, "")
+    if journal.has_version_1:
+        id = within.key.made_by_tool(number, arguments.digest_in_version_1())
+        if id in journal.records:
+            return id
+    digest = arguments.digest_with_files()
+    return within.key.made_by_tool(next(within.occurrences[digest]), digest)
