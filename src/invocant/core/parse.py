@@ -12,11 +12,11 @@ from invocant.core.syntax import (
     STRING,
     acts,
     is_prose,
-    pattern,
     statement_end,
     tidy,
     tree_of,
 )
+from invocant.values.patterns import pattern
 
 _MARK = pattern(
     rf"""(?P<string>{STRING}) | \#.*

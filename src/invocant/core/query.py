@@ -101,7 +101,8 @@ class _Steps:
             budget.charge(model, usage)
         for above in self._frame.call.lineage():
             above.meter.add(model, usage)
-        self._frame.write(self._bill(request, usage))
+        if self._frame.journal.writer:  # only a later process reads it
+            self._frame.write(self._bill(request, usage))
 
     def _bill(self, request: Request, usage: Usage) -> events.Spent:
         call = self._frame.call

@@ -5,12 +5,14 @@ import __future__
 import ast
 import linecache
 import re
+import sys
 import traceback
 from types import CodeType
 from typing import Any
 
 from invocant.repl import rewrites
 from invocant.repl.advice import advice
+from invocant.repl.rewrites import call_of, place_of
 from invocant.repl.sources import PREFIX as PREFIX
 from invocant.repl.sources import remember
 from invocant.values.exceptions import both_ends
@@ -24,14 +26,15 @@ _IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "de
 _IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "pl": "import polars as pl"}
 _IMPORTS["Path"] = "from pathlib import Path"
 _IF_UNBOUND = "try: {!r} in globals() or exec({!r}, globals())\nexcept ImportError: pass"
+_FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+_NO_ARGUMENTS = ast.arguments([], [], None, [], [], None, [])
+_NO_TYPE_PARAMETERS: dict[str, Any] = {"type_params": []} if sys.version_info >= (3, 12) else {}
 
 
-def _call(name: str, *args: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(name, ast.Load()), list(args), [])
-
-
-def _result(status: str, value: ast.expr) -> ast.Return:
-    return ast.Return(ast.Tuple([ast.Constant(status), value], ast.Load()))
+def _result(status: str, value: ast.expr | None, at: ast.stmt) -> ast.Return:
+    place = place_of(at)
+    pair = [ast.Constant(status, **place), value or ast.Constant(None, **place)]
+    return ast.Return(ast.Tuple(pair, ast.Load(), **place), **place)
 
 
 class _TopLevel(ast.NodeTransformer):
@@ -61,8 +64,8 @@ class _TopLevel(ast.NodeTransformer):
             case ast.ImportFrom(module="__future__"):
                 return ast.copy_location(ast.Pass(), node)
             case ast.ImportFrom(names=[ast.alias(name="*")]):
-                star = _call("exec", ast.Constant(ast.unparse(node)), _call("globals"))
-                return ast.copy_location(ast.Expr(star), node)
+                statement = ast.Constant(ast.unparse(node), **place_of(node))
+                return ast.Expr(call_of("exec", statement, call_of("globals", at=node), at=node), **place_of(node))
             case ast.alias():
                 self.names.add(node.asname or node.name.partition(".")[0])
             case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
@@ -74,20 +77,21 @@ class _TopLevel(ast.NodeTransformer):
             case ast.Yield() | ast.YieldFrom():
                 raise SyntaxError(f"'yield' outside function (line {node.lineno})")
             case ast.Call(func=ast.Name(id="locals" | "vars"), args=[]):
-                return ast.copy_location(_call("globals"), node)
+                return call_of("globals", at=node)
             case ast.Call(func=ast.Name(id="dir"), args=[]):
-                return ast.copy_location(_call("sorted", _call("globals")), node)
+                return call_of("sorted", call_of("globals", at=node), at=node)
             case ast.Call(func=ast.Name(id="exec"), args=[_], keywords=[]):
-                node.args.append(_call("globals"))
+                node.args.append(call_of("globals", at=node))
         guards = isinstance(node, ast.Try | ast.TryStar | ast.With | ast.AsyncWith)
         self.guarded += guards
         self.generic_visit(node)
         self.guarded -= guards
         match node:
             case ast.Return(value=ast.Call(func=ast.Name(id="invoke")) as call) if not self.guarded:
-                call.func, call.args = ast.Name("__hand_over__", ast.Load()), [call.func, *call.args]
+                call.args.insert(0, call.func)
+                call.func = ast.Name("__hand_over__", ast.Load(), **place_of(call))
             case ast.Return():
-                return ast.copy_location(_result("returned", node.value or ast.Constant(None)), node)
+                return _result("returned", node.value, at=node)
         return node
 
 
@@ -103,14 +107,15 @@ def build(source: str) -> tuple[CodeType, set[str]]:
     top = _TopLevel()
     body = [top.visit(node) for node in body]
     if echoes:
-        body[-1] = ast.copy_location(_result("done", body[-1].value), body[-1])
+        body[-1] = _result("done", body[-1].value, at=body[-1])
     used = set() if is_literal else set(re.findall(r"(?<![\w.])\w++(?=[.(])", source))
     for name in sorted((_IMPORTS.keys() - top.names) & used):
         body[:0] = ast.parse(_IF_UNBOUND.format(name, _IMPORTS[name])).body
-    module: Any = ast.parse("async def cell(): pass" if top.awaits else "def cell(): pass")
-    module.body[0].body = [ast.Global(sorted(top.names)) if top.names else ast.Pass(), *body]
+    start = ast.Global(sorted(top.names), **_FIRST_LINE) if top.names else ast.Pass(**_FIRST_LINE)
+    define: Any = ast.AsyncFunctionDef if top.awaits else ast.FunctionDef
+    function = define("cell", _NO_ARGUMENTS, [start, *body], [], **_FIRST_LINE, **_NO_TYPE_PARAMETERS)
     flags = __future__.annotations.compiler_flag if lazy else 0
-    code = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
+    code = compile(ast.Module([function], []), filename, "exec", flags, dont_inherit=True)
     return next(constant for constant in code.co_consts if isinstance(constant, CodeType)), top.names
 
 

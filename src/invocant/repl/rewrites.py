@@ -6,6 +6,7 @@ The names that they call come from `Tools.builtins`.
 import ast
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 # The functions of asyncio whose first argument is awaitable, or holds awaitables. `gather` takes any number.
 SCHEDULERS = {"gather", "create_task", "ensure_future", "wait_for", "shield", "as_completed", "wait", "run"}
@@ -23,8 +24,23 @@ def for_references(tree: ast.Module, source: str) -> None:
             node.func = _through("__json__", node.func)
 
 
+def place_of(node: ast.expr | ast.stmt) -> dict[str, Any]:
+    """Keywords that put a new node where this one is. `ast.fix_missing_locations` would walk the whole tree."""
+    return {
+        "lineno": node.lineno,
+        "col_offset": node.col_offset,
+        "end_lineno": node.end_lineno,
+        "end_col_offset": node.end_col_offset,
+    }
+
+
+def call_of(name: str, *args: ast.expr, at: ast.expr | ast.stmt) -> ast.Call:
+    place = place_of(at)
+    return ast.Call(ast.Name(name, ast.Load(), **place), list(args), [], **place)
+
+
 def _through(name: str, node: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [node], []), node)
+    return call_of(name, node, at=node)
 
 
 def _for_print(call: ast.Call) -> None:
