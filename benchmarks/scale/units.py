@@ -6,7 +6,7 @@ import timeit
 from functools import partial
 from itertools import accumulate
 
-from invocant.core.parse import code_of
+from invocant.core.parse.unmarked import code_of
 from invocant.values.codec import decode, encode
 from invocant.values.history import History, HistoryEntry
 

@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from invocant.core.parse import code_of
+from invocant.core.parse.unmarked import code_of
 
 F = "```"
 PROGRAMS = [
@@ -174,7 +174,7 @@ def test_any_text_is_read_without_an_error_or_a_warning():
 def test_deep_nesting_does_not_overflow_a_small_stack():
     script = """
 import threading
-from invocant.core.parse import code_of
+from invocant.core.parse.unmarked import code_of
 threading.stack_size(256 * 1024)
 texts = ["1+" + unit * count + "1" for unit in ["(", "-", "1+", "~(", "lambda:"] for count in (12, 140, 290, 50_000)]
 threading.Thread(target=lambda: print(len([code_of(text) for text in texts]))).start()

@@ -8,7 +8,7 @@ import pytest
 from support.script import play
 
 from invocant import Agent, Hook, MessageId, Reject, invoke
-from invocant.core.parts import read
+from invocant.core.parse.parts import read
 from invocant.models.content import Content, Text
 from invocant.testing import Reply, Scripted
 

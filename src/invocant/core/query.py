@@ -87,7 +87,7 @@ class _Steps:
 
     def _safe_to_edit(self, reply: Reply) -> Reply:
         """A hook's edit makes one text of the parts, and code that two of them hold would then run twice."""
-        from invocant.core.parts import without_repeats
+        from invocant.core.parse.parts import without_repeats
 
         return replace(reply, text=without_repeats(reply.text, self._frame.is_conversation))
 

@@ -37,7 +37,7 @@ def _is_plain_return(text: str) -> bool:
 
 
 def _cell_in(text: str, frame: Frame, takes_prose: bool) -> Cell:
-    from invocant.core.parts import read
+    from invocant.core.parse.parts import read
 
     reading = read(text, takes_prose)
     if reading.code:

@@ -4,8 +4,8 @@ import keyword
 import re
 from typing import NamedTuple
 
-from invocant.core.afterthoughts import Passage, Plan, is_afterthought, plan_of, retracts
-from invocant.core.syntax import (
+from invocant.core.parse.afterthoughts import Passage, Plan, is_afterthought, plan_of, retracts
+from invocant.core.parse.syntax import (
     OUTPUT_LABEL,
     REASONING,
     STATEMENT,

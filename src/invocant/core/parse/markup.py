@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from invocant.core.afterthoughts import Passage
-from invocant.core.syntax import REASONING, STRING, tidy
+from invocant.core.parse.afterthoughts import Passage
+from invocant.core.parse.syntax import REASONING, STRING, tidy
 
 # Few replies need these patterns, so they are compiled on first use.
 _START = r"(?:^[ ]{0,3}|(?<=</think>)[ ]?|(?<=</thinking>)[ ]?)"  # of a line, once reasoning is left out

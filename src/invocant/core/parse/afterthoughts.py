@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Literal, NamedTuple
 
-from invocant.core.syntax import LITERAL, OUTPUT_LABEL, statements, tidy, tree_of
+from invocant.core.parse.syntax import LITERAL, OUTPUT_LABEL, statements, tidy, tree_of
 
 # Few replies need these patterns, so they are compiled on first use.
 _RETRACTION = r"""(?imx) (?:^[ \t*\#>]*+|[.!?,:;\u2014-][ ]?) (?:(?:but|oh|no|hmm|sorry),?[ ]){0,2}

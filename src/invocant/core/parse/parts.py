@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from invocant.core import prose
-from invocant.core.afterthoughts import plan_of
-from invocant.core.markup import markup_of
-from invocant.core.parse import plan_in
+from invocant.core.parse import prose
+from invocant.core.parse.afterthoughts import plan_of
+from invocant.core.parse.markup import markup_of
+from invocant.core.parse.unmarked import plan_in
 from invocant.models.content import SEPARATOR, Part, Text, content_of, parts_of
 
 

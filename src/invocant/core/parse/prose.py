@@ -4,7 +4,7 @@ import ast
 import enum
 import re
 
-from invocant.core.syntax import LITERAL, OPENING, SENTENCE, STATEMENT, statements, tree_of
+from invocant.core.parse.syntax import LITERAL, OPENING, SENTENCE, STATEMENT, statements, tree_of
 
 _CALLABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.Lambda)
 
