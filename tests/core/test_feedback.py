@@ -86,8 +86,16 @@ def test_a_tools_error_is_shown_as_it_is(error):
 @pytest.mark.parametrize("code", ["refund(7)['total']", "refund(7)\ntextwrap.dedent('')", "refund(7)\n1 / 0"])
 def test_feedback_never_advises_another_call(code):
     advice = advice_on(code, refund=lambda order: {"sum": 5})
-    assert "refund" not in advice
+    assert "refund" not in advice.removesuffix("These calls had finished before that, and stay done: refund (1x).")
     assert "again" not in advice
+
+
+def test_an_error_in_a_loop_says_which_calls_had_finished():
+    def refund(order):
+        if order == 3:
+            raise RuntimeError("503, nothing was paid")
+
+    assert error_of("for n in range(1, 9): refund(n)", refund=refund).endswith("stay done: refund (2x).")
 
 
 @pytest.mark.parametrize(

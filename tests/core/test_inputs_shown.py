@@ -63,7 +63,7 @@ class Ticket:
 )
 def test_a_record_of_5000_characters_needs_no_turn_to_look_at_it(record):
     prompt = first_prompt("Classify it", record=record)
-    assert repr(record) in prompt and "cut short" not in prompt and "sk-123456" not in prompt
+    assert repr(record) in prompt and "shown in part" not in prompt and "sk-123456" not in prompt
 
 
 def test_credentials_in_data_stay_out_of_the_prompt_and_code_can_use_them():
@@ -89,14 +89,14 @@ def test_a_small_table_is_shown_whole_with_its_index():
 
 
 def test_many_numbers_are_left_to_code():
-    assert "list[int] of length 2000, cut short: [0, 1, 2, 3, 4, ...]" in first_prompt("Sum", ns=list(range(2000)))
+    assert "list[int] of length 2000, shown in part: [0, 1, 2, 3, 4, ...]" in first_prompt("Sum", ns=list(range(2000)))
 
 
 def test_inputs_share_the_room_and_the_rest_say_that_they_are_cut():
     texts = {"large": prose(30_000, 1), "middling": prose(20_000, 2), "small": prose(10_000, 3)}
     prompt = first_prompt("Compare", **texts)
     assert [text in prompt for text in texts.values()] == [False, True, True]
-    assert "str of length 30000, cut short" in prompt
+    assert "str of length 30000, shown in part" in prompt
 
 
 def test_what_is_cut_inside_an_input_has_its_size():
@@ -139,7 +139,7 @@ def test_a_sub_call_gets_the_room_of_its_own_model(choose):
     text, small = prose(20_000), Scripted(["return 1"], context_window=4_096)
     _, (root,) = play(["return [invoke('Read', text=text)]"], "Go", Children(choose(small)), text=text)
     assert text in root
-    assert "str of length 20000, cut short" in small.requests[0].messages[-1]["content"]
+    assert "str of length 20000, shown in part" in small.requests[0].messages[-1]["content"]
 
 
 def test_hooks_get_copies_and_what_they_replace_is_never_shown():

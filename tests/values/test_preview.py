@@ -56,7 +56,7 @@ class Client:
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        (list(range(5000)), "list[int] of length 5000, cut short: [0, 1, 2, 3, 4, ...]"),
+        (list(range(5000)), "list[int] of length 5000, shown in part: [0, 1, 2, 3, 4, ...]"),
         ("2024-11-30", "str: '2024-11-30'"),
         ({"a": 1.5}, "dict[str, float] of length 1: {'a': 1.5}"),
         (Counter("aab"), "Counter[str, int] of length 2: {'a': 2, 'b': 1}"),
@@ -89,7 +89,7 @@ def test_a_wide_frame_shows_every_column_name(width, room):
 
 
 def test_a_frame_that_is_too_wide_says_so():
-    assert "900 columns, cut short: 0, 1, 2" in preview(pd.DataFrame(1.5, range(100), range(900)))
+    assert "900 columns, shown in part: 0, 1, 2" in preview(pd.DataFrame(1.5, range(100), range(900)))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_data_keeps_to_its_room_and_is_exact_unless_it_says_that_it_is_cut(value
     found = within(value, "value", room)
     title, _, literal = found.text.partition(": ")
     assert len(found.text.encode()) <= room
-    assert title.endswith("cut short") if found.is_cut else ast.literal_eval(literal) == value
+    assert title.endswith("shown in part") if found.is_cut else ast.literal_eval(literal) == value
 
 
 def test_an_iterator_is_not_consumed():

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 
 from invocant.core import grants, prompt
 from invocant.core.frame import Frame
@@ -21,7 +22,18 @@ def with_advice(frame: Frame, cell: Cell, exception: str) -> str:
     if not lines:  # a cause says more than a pattern can, and a tool's error is the tool's to explain
         error = re.sub(r"\A(?:line \d+\b.*\n)*+", "", failure.text)[:2_000]
         lines = [_shape(error, frame.returns) or _missing_name(error, cell.code) or _hint(error)]
-    return "\n".join(filter(None, [failure.text, *lines]))
+    return "\n".join(filter(None, [failure.text, *lines, _finished_calls(frame)]))
+
+
+def _finished_calls(frame: Frame) -> str:
+    """An error in a loop does not say how far the loop had come, and sending it again would repeat those calls."""
+    step = frame.namespace.run.step if frame.namespace.run else None
+    if not (step and step.done and step.done.status in ("failed", "mismatch")):  # a lost cell's notice lists them
+        return ""
+    effects = list(step.effects.values())
+    calls = Counter(e.name for e in effects if e.is_tool_call and e.result and e.result.status != "error")
+    listed = ", ".join(f"{name} ({count}x)" for name, count in calls.most_common(20))
+    return _worded("finished_calls", listed) if calls else ""
 
 
 def _is_mismatch(error: str) -> bool:

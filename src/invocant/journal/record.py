@@ -22,6 +22,7 @@ class Effect(Struct):
     inline: bool  # made by the cell's own thread, so in a fixed order
     result: EffectResult | None = None
     unknown: bool = False  # its result is that the outcome is unknown
+    is_tool_call: bool = False  # and not a sub-call, an attribute or an operator
 
 
 class OpenStep(Struct):
@@ -237,7 +238,8 @@ def _apply_to_cell(step: CellStep, event: RunEvent, at: float) -> None:
         case CellDone():
             step.done = event
         case events.ToolStarted() | events.SubCallStarted():
-            step.effects[event.key] = Effect(event.name, event.inline)
+            is_tool_call = isinstance(event, events.ToolStarted) and event.op == "call"
+            step.effects[event.key] = Effect(event.name, event.inline, is_tool_call=is_tool_call)
             step.last_effect = at
         case events.EffectEnded():
             effect = step.effects.setdefault(event.key, Effect(event.name, inline=False))

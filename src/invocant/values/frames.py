@@ -72,7 +72,7 @@ def _table(table: Table, room: int) -> Iterator[str | None]:
             yield from _with_values(table, title, typed, columns, room)
         yield f"{title}: {', '.join(typed)}"
     yield f"{title}: {', '.join(names)}" if len(names) == width else None
-    yield f"{title}, cut short: {cut(', '.join(names), HEAD * 4)}"
+    yield f"{title}, shown in part: {cut(', '.join(names), HEAD * 4)}"
 
 
 def _with_values(table: Table, title: str, typed: list[str], columns: list[Column], room: int) -> Iterator[str | None]:
