@@ -215,6 +215,14 @@ class Client:
         return f"Client({self._held})"
 
 
+class Shelf:
+    def __init__(self, things):
+        self._things = things
+
+    def get(self, at):
+        return self._things[at]
+
+
 Ratio, Blob = type("Ratio", (float,), {}), type("Blob", (bytes,), {})
 Config, Stack, Bag = type("Config", (dict,), {}), type("Stack", (list,), {}), type("Bag", (set,), {})
 Day, Price = type("Day", (datetime.date,), {}), type("Price", (decimal.Decimal,), {})
@@ -284,6 +292,7 @@ SUBJECTS = {
     "deque": lambda n: collections.deque([n, 1]),
     "date": lambda n: datetime.date(2025, 1, n + 1),
     "Decimal": decimal.Decimal,
+    "Decimal to round": lambda n: decimal.Decimal(n) + decimal.Decimal("0.665"),
     "Fraction": lambda n: fractions.Fraction(n, 2),
     "UUID": lambda n: uuid.UUID(int=n),
     "numpy": lambda n: np.array([n, 1]),
@@ -347,6 +356,7 @@ ON_TWO = [
     "r = echo({a: b})",
     "r = spoil_first(a, b), a",
     "r = pd.DataFrame([a, b]).shape",
+    "r = pl.DataFrame([a, b]); r = r.columns, r.shape",
     "r = np.array([a, b]).shape",
     "r = pd.Series([a, b]).nunique()",
 ]
@@ -376,6 +386,15 @@ ON_ONE = [
     "r = spoil_first(second={1: (a,)}, first=a), a",
     "c = [a]; r = spoil_first(c, [c, c]), c",
     "r = echo(a)",
+    "r = round(a, 2)",
+    "r = [name for name in vars(a) if name not in (getattr(a, 'model_extra', None) or ())]",
+    "a.note = 'ok'; r = echo(a)",
+    "r = type(a)(qty=a.qty + 7); r = r.total, r",
+    "r = type(a)(cents=len(a.note) + a.cents); r = r.cents, r",
+    "r = dataclasses.replace(a, note='ok'); r = str(r), r",
+    "r = a.model_copy(update={'note': 'ok'})",
+    "a['id'] = 7; r = a",
+    "a.append(7); r = a",
     "c = [a]; spoil(a); spoil(a); r = c",
     "c = copy.deepcopy(a); spoil(c); r = a, c",
 ]

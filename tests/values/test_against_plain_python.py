@@ -6,14 +6,15 @@ INVOCANT_SEED picks other cases.
 
 import collections
 import dataclasses
+import decimal
 import os
 import random
 import re
 import warnings
 
 import pytest
-from support.script import feedback_on, result_of
-from values.subjects import ON_ONE, ON_TWO, SUBJECTS, Visitor, spoil, spoil_first
+from support.script import feedback_on, play
+from values.subjects import ON_ONE, ON_TWO, SUBJECTS, Shelf, Visitor, spoil, spoil_first
 
 from invocant import Sandbox
 
@@ -21,15 +22,19 @@ CASES = int(os.environ.get("INVOCANT_CASES", 400))
 SEED = int(os.environ.get("INVOCANT_SEED", 0))
 BATCH = 400
 IMPORTS = "import collections, copy, csv, dataclasses, io, json, math, numbers, numpy as np, pandas as pd\n"
+IMPORTS += "import polars as pl\n"
 IMPORTS += "from collections import abc\n"
 REFUSALS = {
     "text withheld": "is withheld, since a host object's may hold a secret",
     "real data needed": "is a reference to a host object. Where real data is needed",
     "no copy": "a host object cannot be copied",
     "change not followed": "the tool ran and changed an argument, but your object cannot follow",
+    "lost write": "a change would not reach it|(destination|array) is read-only",
+    "private": "is private to the host",
+    "no field": "has no field|none can be added to a host object",
     "cannot cross": "cannot leave the sandbox|cannot be copied|result cannot cross",
 }
-ROUTES = {"input": "given[{}]", "result": "make({})", "argument": "echo(given[{}])"}
+ROUTES = {"input": "given[{}]", "result": "make({})", "argument": "echo(given[{}])", "kept": "shelf.get({})"}
 
 
 @dataclasses.dataclass
@@ -43,7 +48,13 @@ class Case:
     def code(self, first):
         """`first` is the place of its first object among those of the batch."""
         routes = [ROUTES[route].format(first + at) for at, (_, _, route) in enumerate(self.operands)]
-        return "; ".join([*(f"{name} = {route}" for name, route in zip("ab", routes, strict=False)), self.operation])
+        steps = [*(f"{name} = {route}" for name, route in zip("ab", routes, strict=False)), self.operation]
+        return "; ".join([*steps, f"r = r, {routes[0]}"] if self.is_kept else steps)
+
+    @property
+    def is_kept(self):
+        """If so, the object is fetched again, to show whether a change to it has been lost."""
+        return self.operands[0][2] == "kept"
 
 
 def generate(rng):
@@ -81,7 +92,9 @@ def picture(value):
 
 def inputs_for(cases):
     given = [value for case in cases for value in case.objects()]
-    tools = {"make": lambda at: given[at], "echo": lambda value: value, "twice": lambda value: [value, {1: (value,)}]}
+    fresh = dict(enumerate(value for case in cases for value in case.objects()))
+    tools = {"make": fresh.pop, "echo": lambda value: value, "twice": lambda value: [value, {1: (value,)}]}
+    tools["shelf"] = Shelf([value for case in cases for value in case.objects()])
     return {"given": given, "spoil": spoil, "spoil_first": spoil_first, **tools}
 
 
@@ -93,7 +106,8 @@ def outcomes(cases, run):
         code += f"try:\n    {case.code(first)}; gave(r)\nexcept Exception as e:\n    raised(type(e).__name__, str(e))\n"
         first += len(case.operands)
     report = {"gave": lambda r: found.append(("value", picture(r))), "raised": lambda *e: found.append(("error", *e))}
-    run(code, inputs_for(cases) | report)
+    with decimal.localcontext(prec=6, rounding=decimal.ROUND_HALF_UP):
+        run(code, inputs_for(cases) | report)
     return found
 
 
@@ -103,7 +117,7 @@ def in_plain_python(code, inputs):
 
 
 def in_sandbox(code, inputs):
-    result_of(f"{code}return None", Sandbox(timeout=300), **inputs)
+    play([f"{code}return None", "return None"], Sandbox(timeout=300), **inputs)
 
 
 def verdict(case, expected, got):
@@ -116,6 +130,8 @@ def verdict(case, expected, got):
         return refusal(case, got[2])
     if re.search(r"'str', .[^,]*canary", str(expected)):  # a client's repr
         return "interface for a repr" if "<Client object." in str(got) and "canary" not in str(got) else None
+    if expected != got and case.is_kept:  # some writes are found at the end of the cell
+        return "lost write" if refusal(case, "") == "lost write" else None
     return "same" if expected == got else None
 
 

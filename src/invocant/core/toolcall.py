@@ -1,5 +1,6 @@
 """One use of a host object: through the hooks, with its intent on record before it happens."""
 
+import gc
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageE
 from invocant.hooks.base import ToolCall, overrides, wrap
 from invocant.journal import events
 from invocant.replay.effects import Block, Claim
-from invocant.sandbox.boundary import building, operations, threads, tools
+from invocant.sandbox.boundary import building, keeping, operations, threads, tools
 from invocant.sandbox.boundary.arguments import Arguments
 from invocant.sandbox.boundary.changes import Snapshot, can_change
 from invocant.sandbox.boundary.lending import Boundary, Lent
@@ -24,6 +25,7 @@ from invocant.values import operators
 from invocant.values.channel import MAIN
 from invocant.values.codec import Malformed
 from invocant.values.exceptions import DeadReference, Mismatch, OutcomeUnknown
+from invocant.values.kinds import ATOMS
 from invocant.values.protocol import STOP, EffectResult, UseObject
 
 MAX_TEXT = 4_000  # characters of arguments or of a result, for people to read
@@ -42,6 +44,7 @@ class _Use:
     timeout: float | None = None
     copies: tuple[Any, ...] = ()  # the arguments in the sandbox's order, as the hooks got them
     changes: list[Any] = field(default_factory=list)  # that the tool made to those
+    kept: keeping.Parts | None = None  # of its result, that the host still holds
 
 
 def use(frame: Frame, claim: Claim, message: UseObject, was_in_flight: bool) -> EffectResult:
@@ -148,6 +151,8 @@ def _answer(request: _Use, result: Any, error: Exception | None) -> tuple[str, b
         label = request.name + {"getattr": "", "call": "()", "view": "()"}.get(op, "[]")
         status = "part" if tools.gives_part(request.lent, op) else "value"
         body = boundary.encode(result, key, name=label, source=request.lent)
+        if request.kept and (paths := keeping.places(result, request.kept, boundary.is_copied)):
+            status, body = "kept", boundary.encode((body, paths), key)
     return ("changed", boundary.encode((status, body, *changes), key)) if changes else (status, body)
 
 
@@ -158,8 +163,9 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     function, op = request.function, request.op
     boundary, blocks = frame.shared.boundary, frame.namespace.tree.blocks
     within = Within(frame.call, frame.settings, frame.journal, boundary, claim.key, frame.stop)
+    has_parts = can_change(request.copies)
     # What is assigned is meant to be kept, and changed later.
-    watched = op not in ("setattr", "view") and can_change(request.copies)
+    watched = op not in ("setattr", "view") and has_parts
     snapshot = Snapshot(boundary, request.copies) if watched else None
     hooked = any(overrides(hook, "call") for hook in frame.call.hooks) if snapshot else False
     edited = False  # a hook has changed the arguments, perhaps to add what model code must not see
@@ -177,8 +183,10 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         threads.guard_engines(Within)
         token = entered.set((within,))
         try:
-            result = function(*final.args, **final.kwargs)
-            return tools.wait_for(result, frame.settings.loop, frame.stop, request.timeout)
+            census = keeping.Census(given, boundary.is_copied) if has_parts else None
+            ageings = gc.get_count()[2]
+            box = [function(*final.args, **final.kwargs)]
+            return box[0] if type(box[0]) in ATOMS else _finish(request, box, census, ageings)
         except Exception as error:
             if threads.is_wrong_thread(error):
                 raise _wrong_thread(request) from error
@@ -206,6 +214,17 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         return result, _note_changes(request, snapshot, edited) or failure
     finally:
         del failure  # its traceback leads back here
+
+
+def _finish(request: _Use, box: list[Any], census: keeping.Census | None, ageings: int) -> Any:
+    """Await the result in `box`, and note what the host keeps of it. No variable may refer to it meanwhile."""
+    frame = request.frame
+    direct = id(box[0])
+    box[0] = tools.wait_for(box[0], frame.settings.loop, frame.stop, request.timeout)
+    if tools.may_give_kept(request.lent, request.op):
+        census = census or keeping.Census((), frame.shared.boundary.is_copied)
+        request.kept = census.kept(box, ageings, was_awaited=id(box[0]) != direct)
+    return box[0]
 
 
 def _are_last_of(given: tuple[Any, ...], copies: tuple[Any, ...]) -> bool:

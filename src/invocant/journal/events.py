@@ -177,6 +177,7 @@ class CellWritten(RunEvent, frozen=True):
     code: str
     seed: bytes
     turn: int
+    decimals: list[Any] = []  # the caller's settings of `decimal`, unless they are the standard ones
 
 
 class ClocksRead(RunEvent, frozen=True):

@@ -71,7 +71,12 @@ def _state(kernel: Runtime, space: Space) -> dict[str, Any]:
         },
         "scope": dict(space.given.scope),
         "inputs": dict(space.given.inputs),
-        "space": {"first_turn": space.first_turn, "turns": space.turns, "random": space.random},
+        "space": {
+            "first_turn": space.first_turn,
+            "turns": space.turns,
+            "random": space.random,
+            "decimals": space.decimals,
+        },
         "numpy": numpy.get_state() if numpy else None,
         # `import a.b` binds only `a`, which pickles without its submodule.
         "modules": packages and [n for n in list(sys.modules) if n.partition(".")[0] in packages and "._" not in n],

@@ -1,6 +1,7 @@
 """Making a stand-in and assigning to it. Where its class has code for that, the host runs it."""
 
 import dataclasses
+import sys
 from typing import Any
 
 from invocant.repl.state import current
@@ -22,6 +23,8 @@ def members(kind: Any, behaviour: Behaviour) -> dict[str, Any]:
             _take(record, _ask(kind, kind.__outline__, given))
 
     def __init__(record: Any, /, *args: Any, **kwargs: Any) -> None:
+        if behaviour.is_model and sys._getframe(1).f_globals is vars(dataclasses):  # it would validate the rest again
+            raise TypeError(f"{kind.__name__} is a pydantic model: use .model_copy(update=...)")
         given = _bind(kind.__name__, behaviour, args, kwargs)
         fill(record, **{name: value for name, value in given.items() if name in fields})
         if behaviour.has_extras:

@@ -8,11 +8,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from invocant.values import codec, kinds
-from invocant.values.sharing import DICTS
+from invocant.values.sharing import DICTS, Path, Places
 
 LOST_WRITE = (
     "this is a copy of part of a host object, so a change would not reach it. "
     "Use the object's methods, or copy the value, change it and assign it back"
+)
+_KEPT_RESULT = (
+    "this is a copy of a value that the host still holds, so a change would not reach it. "
+    "To change the host's, use a tool or method that saves. For one of your own, use copy.deepcopy(it)"
 )
 _WRITES = """__setitem__ __delitem__ append extend insert remove pop clear sort reverse popitem setdefault update add
     discard difference_update intersection_update symmetric_difference_update"""
@@ -21,35 +25,42 @@ _WRITES = """__setitem__ __delitem__ append extend insert remove pop clear sort 
 class ReadOnly:
     """A list, dict or set that refuses writes. Copies of it are ordinary."""
 
+    __slots__ = ()
+    _of_result: bool  # it is part of what a tool returned, and not of an attribute or an item
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         thawed = thaw(self)
         return type(thawed), (thawed,)
 
 
-def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
-    raise TypeError(LOST_WRITE)
+def _refuse(copy: ReadOnly, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError(_KEPT_RESULT if copy._of_result else LOST_WRITE)
 
 
-def _read_only_class(base: type) -> type:
+def _read_only_class(base: type, of_result: bool) -> type:
     members: dict[str, Any] = {name: _refuse for name in _WRITES.split() if hasattr(base, name)}
-    # `obj.items += [x]` then makes a new value and assigns it, which does reach the host.
+    # `obj.items += [x]` makes a new value and assigns it, which does reach the host. A result cannot be assigned to.
     for op in ("add", "mul", "or", "and", "sub", "xor"):
-        if hasattr(base, f"__{op}__"):
-            members[f"__i{op}__"] = getattr(base, f"__{op}__")
-    return type(base.__name__, (ReadOnly, base), members)
+        if hasattr(base, f"__i{op}__"):
+            members[f"__i{op}__"] = _refuse if of_result else getattr(base, f"__{op}__")
+    if base is set:  # whose repr names a subclass
+        members["__repr__"] = lambda copy: repr(set(copy))
+    return type(base.__name__, (ReadOnly, base), members | {"__slots__": (), "_of_result": of_result})
 
 
-_READ_ONLY: dict[type, Any] = {base: _read_only_class(base) for base in (list, dict, set)}
+_READ_ONLY: dict[tuple[type, bool], Any] = {
+    (base, of_result): _read_only_class(base, of_result) for base in (list, dict, set) for of_result in (False, True)
+}
 
 
 def thaw(value: ReadOnly) -> Any:
     return type(value).__bases__[1](value)
 
 
-def freeze(value: Any) -> Any:
+def freeze(value: Any, of_result: bool = False) -> Any:
     """A list, dict, set or array, but not what it holds. Checkpoints name this function."""
-    if type(value) in _READ_ONLY:
-        return _READ_ONLY[type(value)](value)
+    if kind := _READ_ONLY.get((type(value), of_result)):
+        return kind(value)
     value.flags.writeable = False
     return value
 
@@ -75,33 +86,42 @@ class Guard:
         self._refer = refer
         self._watched: dict[int, _Watched] = {}  # by the id of the copy
 
-    def lock(self, value: Any) -> Any:
+    def lock_parts(self, result: Any, paths: list[Path]) -> Any:
+        """A tool's result, with the parts locked that the host still holds."""
+        places = Places()
+        parts = [places.get(result, path) for path in paths]
+        locked = {key: self.lock(part, True) for key, part in {id(part): part for part in parts}.items()}
+        for path, part in zip(paths, parts, strict=True):
+            result = places.put(result, path, locked[id(part)])
+        return result
+
+    def lock(self, value: Any, of_result: bool = False) -> Any:
         cls: Any = type(value)
-        if cls in kinds.ATOMS or "_traits" in vars(cls):  # or a reference
+        if cls in kinds.ATOMS or "_traits" in vars(cls) or issubclass(cls, ReadOnly):  # or a reference
             return value
         if cls is list:
-            return freeze(self._lock_all(value))
+            return freeze(self._lock_all(value, of_result), of_result)
         if cls is dict:
-            return freeze(dict(zip(value, self._lock_all(value.values()), strict=True)))
+            return freeze(dict(zip(value, self._lock_all(value.values(), of_result), strict=True)), of_result)
         if cls is set or _is_plain_array(value):
-            return freeze(value)
+            return freeze(value, of_result)
         if issubclass(cls, tuple):
-            return tuple.__new__(cls, self._lock_all(value))
+            return tuple.__new__(cls, self._lock_all(value, of_result))
         # Its parts are locked too, since model code may keep one of those and drop the whole.
         is_record = dataclasses.is_dataclass(cls)
-        if is_record:
-            vars(value).update({name: self.lock(getattr(value, name)) for name in kinds.field_names(cls) or ()})
-        elif cls in DICTS:
-            for key, item in list(value.items()):
-                value[key] = self.lock(item)
+        if is_record or cls in DICTS:
+            holder = vars(value) if is_record else value
+            for key, item in list(holder.items()):
+                holder[key] = self.lock(item, of_result)
         elif cls is deque:
-            value = deque(self._lock_all(value), value.maxlen)
+            value = deque(self._lock_all(value, of_result), value.maxlen)
         if is_record or cls.__hash__ is None:
             self.watch(value)
         return value
 
-    def _lock_all(self, items: Any) -> list[Any]:
-        return list(items) if kinds.ATOMS.issuperset(map(type, items)) else [self.lock(item) for item in items]
+    def _lock_all(self, items: Any, of_result: bool) -> list[Any]:
+        is_flat = kinds.ATOMS.issuperset(map(type, items))
+        return list(items) if is_flat else [self.lock(item, of_result) for item in items]
 
     def watch(self, copy: Any) -> None:
         self._watched[id(copy)] = _Watched(copy, self._digest(copy))

@@ -20,7 +20,7 @@ from invocant.repl.cell import PREFIX, build, explain, message_of
 from invocant.repl.diagnosis import diagnosed
 from invocant.repl.runtime import Runtime
 from invocant.repl.state import Given, Interrupted, Running, Space, Strand, current
-from invocant.values import codec, exceptions, protocol, returns, views
+from invocant.values import codec, decimals, exceptions, protocol, returns, views
 from invocant.values.channel import MAIN, Channel, Closed
 from invocant.values.preview import preview
 from invocant.values.protocol import Packet, Ran, Said
@@ -161,7 +161,7 @@ class Kernel(Runtime):
         outer = current.get()
         strand = Strand(cell, depth=outer.depth + 1 if outer else 0)
         try:
-            ran = contextvars.Context().run(strand.run, self._execute, cell, question)
+            ran = contextvars.Context().run(strand.run, self._with_decimals, cell, question)
         except Closed:
             raise
         except BaseException as error:
@@ -172,6 +172,17 @@ class Kernel(Runtime):
         ran.threaded = cell.threaded
         ran.lingers = cell in self.exposed.copy().values()
         return ran
+
+    def _with_decimals(self, cell: Running, question: protocol.RunCell) -> Ran:
+        """A cell has the caller's settings, until model code makes its own."""
+        space = cell.space
+        settings = list(question.decimals if space.decimals is None else space.decimals)
+        decimals.adopt(settings)
+        try:
+            return self._execute(cell, question)
+        finally:
+            if (now := decimals.current()) != settings:
+                space.decimals = now
 
     def _execute(self, cell: Running, question: protocol.RunCell) -> Ran:
         source = self.surroundings.here(question.code) if self.surroundings else question.code

@@ -170,7 +170,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _CopiesMet:
             return list, (list(self._copies.values()),)
         if issubclass(kind, copies.ReadOnly):
-            return copies.freeze, (copies.thaw(value),)
+            return copies.freeze, (copies.thaw(value), value._of_result)
         if copies.is_frozen_array(value):
             return copies.freeze, (value.copy(order="K"),)
         # cloudpickle would give each function its own copy of the globals and closure cells that it shares.

@@ -4,6 +4,7 @@ Each host class gets a proxy class with the same name and the same special metho
 decide which operations exist.
 """
 
+import collections
 import dataclasses
 import functools
 import importlib
@@ -13,6 +14,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NoReturn
 
+from invocant.repl import copies
 from invocant.repl.host import Host
 from invocant.repl.sources import PREFIX
 from invocant.repl.state import current
@@ -58,6 +60,9 @@ class Proxy:
         return Preview(found.text, found.is_cut)
 
 
+_state: Callable[[Proxy], dict[str, Any]] = vars(Proxy)["__dict__"].__get__
+
+
 class Reference(Proxy):
     """A proxy that holds nothing of its object."""
 
@@ -65,7 +70,7 @@ class Reference(Proxy):
         return _same(self, other) or NotImplemented
 
     def __hash__(self) -> int:
-        return hash(vars(self).get("_key", self._id))
+        return hash(_state(self).get("_key", self._id))
 
     def __repr__(self) -> str:
         text = self.__preview_in_host__("", SHORT).text
@@ -119,17 +124,20 @@ def make(kernel: Host, id: str, methods: list[str], is_callable: bool, spec: byt
     """`key` ends with what to hash it as: data that it equals, or a token. For a `Scalar` it starts with its value."""
     kind = proxy_class(spec or _FUNCTION)
     proxy = kind(key[0]) if issubclass(kind, Scalar) else kind()
-    vars(proxy).update(_kernel=kernel, _id=id, _methods=methods)
+    state = _state(proxy)
+    state.update(_kernel=kernel, _id=id, _methods=methods)
+    if lineage := kind._traits.lineage:  # by which libraries such as polars know another's objects
+        state["__module__"] = lineage[0].partition(":")[0]
     if key:
-        vars(proxy)["_key"] = key[-1]
+        state["_key"] = key[-1]
     if is_callable:
-        vars(proxy).update(_method="", __name__=id.rpartition(" ")[2])
+        state.update(_method="", __name__=id.rpartition(" ")[2])
     return proxy
 
 
 def _method(owner: Proxy, name: str) -> Any:
     method = make(owner._kernel, owner._id, [], True, function_spec(name in owner._traits.awaited))
-    vars(method).update(_method=name, __name__=name)
+    _state(method).update(_method=name, __name__=name)
     return method
 
 
@@ -206,8 +214,22 @@ def _nearest_class(self: Proxy) -> type:
         module, _, name = path.partition(":")
         found = vars(sys.modules[module]).get(name) if module in sys.modules and module != "__main__" else None
         if isinstance(found, type):
-            return found
+            return vars(type(self)).get("_nearest", found) if found is tuple else found
     return type(self)
+
+
+def _attributes_or_state(self: Proxy) -> dict[str, Any]:
+    """To our own code `vars` gives the proxy's state. To any other it gives the object's."""
+    is_ours = str(sys._getframe(1).f_globals.get("__name__")).startswith("invocant.")
+    return _state(self) if is_ours or not in_cell() else _attributes(self)
+
+
+def _attributes(value: Any) -> Any:
+    """Each is read on its own, so that the hooks see it."""
+    if not issubclass(type(value), Proxy):
+        return vars(value)
+    names = _send(value, "vars", ()) if value._traits.lineage else []
+    return copies.freeze({name: value.__getattr__(name) for name in names})
 
 
 def _hidden_text(self: Reference, spec: str = "") -> NoReturn:
@@ -242,6 +264,7 @@ def json_writer(function: Any) -> Any:
                 return dict(value.items()) if isinstance(value, dict) else list(value)
             return default(value) if default else base.default(encoder, value)
 
+        default = _attributes if default is vars else default
         base = cls or sys.modules["json"].JSONEncoder
         return function(*args, cls=type(base.__name__, (base,), {"default": convert}), **options)
 
@@ -262,7 +285,11 @@ def proxy_class(spec: bytes) -> Any:
     members: dict[str, Any] = {f"__{op}__": forward(op, _send) for op in operators.ALL if op in has}
     members |= {"_traits": traits, "__host__": spec}
     members |= {name: _Member(name) for name in traits.members}
-    if traits.fields:  # `asdict` and the table libraries look for these
+    # `asdict` and the table libraries know a record by these.
+    if traits.fields and "builtins:tuple" in traits.lineage:
+        members["_nearest"] = collections.namedtuple("_", traits.fields, rename=True)
+    elif traits.fields:
+        members["__annotations__"] = dict.fromkeys(traits.fields, Any)
         members["__dataclass_fields__"] = dataclasses.make_dataclass("_", traits.fields).__dataclass_fields__  # type: ignore[attr-defined]
     if "exit" in has:
         members |= {"__exit__": _exit, "__aenter__": _async_enter, "__aexit__": _async_exit}
@@ -278,6 +305,8 @@ def proxy_class(spec: bytes) -> Any:
         members |= {"__str__": _hidden_text, "__format__": members.get("__format__", _hidden_text)}
     if traits.lineage:
         members["__class__"] = property(_nearest_class)
+    if _UNTYPED not in has:
+        members["__dict__"] = property(_attributes_or_state)
     if "hash" not in has:
         members["__hash__"] = None
     elif "eq" in has or not traits.scalar:

@@ -53,6 +53,7 @@ class Space:
     first_turn: int = 0
     turns: int = 0
     random: "random.Random | None" = None
+    decimals: list[Any] | None = None  # the settings of `decimal`, if model code has changed them
     cell: "Running | None" = None  # the latest
     parked: list[Any] = field(default_factory=list)  # of a checkpoint: what did not load here, for the next one
     result: Any = None  # what it returned, or the `Given` that it hands over to

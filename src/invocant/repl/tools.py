@@ -43,6 +43,9 @@ class Tools:
             raise exceptions.rebuild(self._kernel.builtins, *value[:4])
         if status == "argument":
             return arguments[value]
+        if status == "kept":
+            body, paths = value
+            return self.copies.lock_parts(codec.decode(body, self._kernel.resolve), paths)
         return self.copies.lock(value) if status == "part" else value
 
     def _apply(self, arguments: tuple[Any, ...], changed: bytes) -> None:

@@ -19,7 +19,7 @@ from invocant.replay.notices import Why, notice
 from invocant.replay.tree import MAX_RETAINED, Tree
 from invocant.sandbox.link import NO_CELL, Clock, Waits
 from invocant.stop import Stop
-from invocant.values import protocol
+from invocant.values import decimals, protocol
 from invocant.values.channel import MAIN
 from invocant.values.codec import Malformed
 from invocant.values.protocol import A, EffectResult, Question
@@ -78,7 +78,8 @@ class Namespace:
         while self._next < record.count and not self._is_cell(self._next, code):
             self._next += 1
         if self._next == record.count:
-            self.write(events.CellWritten(code, os.urandom(16), turn=record.turn_count - record.final))
+            turn = record.turn_count - record.final
+            self.write(events.CellWritten(code, os.urandom(16), turn=turn, decimals=decimals.current()))
         self._next += 1
         return self._finish(self._next - 1)
 
@@ -254,6 +255,7 @@ class Namespace:
             copy=self._copy_wanted(),
             is_root=not self.parent,
             may_hand_over=self.may_hand_over,
+            decimals=step.cell.decimals,
         )
 
     def _copy_wanted(self) -> protocol.Copy:

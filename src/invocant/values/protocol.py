@@ -114,6 +114,7 @@ class RunCell(Question[Ran]):
     copy: Copy
     is_root: bool
     may_hand_over: bool
+    decimals: list[Any]  # `decimals.Settings`
 
 
 class Forget(Question[Said]):

@@ -12,7 +12,7 @@ from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS
 from invocant.values.kinds import ATOMS
 
 DICTS = frozenset({dict, OrderedDict, Counter, defaultdict})
-_SEQUENCES = frozenset({list, tuple, deque})
+SEQUENCES = frozenset({list, tuple, deque})
 
 Path = tuple[int | str, ...]  # a number is a position, in a dict too; text is the name of a field
 IsCopied = Callable[[type], object]  # whether a class is a record that crosses as its fields
@@ -39,7 +39,7 @@ def mark(value: Any, is_copied: IsCopied) -> Any:
         before = len(first) + len(links)
         if can_change := _can_change(type(part), is_copied):
             first[id(part)] = path
-        for step, child in _children(part, is_copied):
+        for step, child in children(part, is_copied):
             visit(child, (*path, step))
         if not can_change and len(first) + len(links) > before:  # a tuple that holds a list
             first[id(part)] = path
@@ -62,9 +62,9 @@ def _is_record(kind: type, is_copied: IsCopied) -> bool:
     return kinds.field_names(kind) is not None and bool(is_copied(kind))
 
 
-def _children(part: Any, is_copied: IsCopied) -> Iterable[tuple[Any, Any]]:
+def children(part: Any, is_copied: IsCopied) -> Iterable[tuple[Any, Any]]:
     kind = type(part)
-    if kind in _SEQUENCES or kind in DICTS:
+    if kind in SEQUENCES or kind in DICTS:
         return enumerate(part.values() if kind in DICTS else part)
     return records.contents(part).items() if _is_record(kind, is_copied) else ()
 
@@ -83,7 +83,7 @@ def _has_repeats(value: Any, is_copied: IsCopied) -> bool:
                 seen.update(map(id, parts))
                 if len(seen) < expected:
                     return True
-            if kind in _SEQUENCES:
+            if kind in SEQUENCES:
                 below += chain.from_iterable(parts)
             elif kind in DICTS:
                 below += chain.from_iterable(map(dict.values, parts))
@@ -98,24 +98,31 @@ def _has_repeats(value: Any, is_copied: IsCopied) -> bool:
 
 def restore(value: Any, links: list[tuple[Path, Path]]) -> Any:
     """The copy, with each repeat replaced by the first."""
-    keys: dict[int, list[Any]] = {}
+    places = Places()
+    for repeat, first in links:
+        value = places.put(value, repeat, places.get(value, first))
+    return value
 
-    def key(holder: Any, step: Any) -> Any:
-        if type(holder) not in DICTS:
-            return step
-        if id(holder) not in keys:
-            keys[id(holder)] = list(holder)
-        return keys[id(holder)][step]
 
-    def child(holder: Any, step: Any) -> Any:
-        return getattr(holder, step) if isinstance(step, str) else holder[key(holder, step)]
+class Places:
+    """Follows paths in a new copy, whose dicts keep their keys meanwhile."""
 
-    def put(holder: Any, path: Path, part: Any) -> Any:
+    def __init__(self) -> None:
+        self._keys: dict[int, list[Any]] = {}
+
+    def get(self, value: Any, path: Path) -> Any:
+        for step in path:
+            value = getattr(value, step) if isinstance(step, str) else value[self._key(value, step)]
+        return value
+
+    def put(self, holder: Any, path: Path, part: Any) -> Any:
+        """`holder`, or a new one if it is a tuple."""
         if not path:
             return part
         step = path[0]
-        new = put(child(holder, path[0]), path[1:], part)
-        if new is child(holder, step):
+        old = self.get(holder, (step,))
+        new = self.put(old, path[1:], part)
+        if new is old:
             return holder
         if isinstance(holder, tuple):
             named: Any = holder
@@ -124,12 +131,12 @@ def restore(value: Any, links: list[tuple[Path, Path]]) -> Any:
         if isinstance(step, str):
             vars(holder)[step] = new
         else:
-            holder[key(holder, step)] = new
+            holder[self._key(holder, step)] = new
         return holder
 
-    for repeat, first in links:
-        part = value
-        for step in first:
-            part = child(part, step)
-        value = put(value, repeat, part)
-    return value
+    def _key(self, holder: Any, step: int) -> Any:
+        if type(holder) not in DICTS:
+            return step
+        if id(holder) not in self._keys:
+            self._keys[id(holder)] = list(holder)
+        return self._keys[id(holder)][step]

@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     awaited: list[str]  # the async methods; "" if the object is itself an async function
     scalar: str  # the built-in type that it extends, if that is one of `SCALARS`
     members: list[str]  # public names that the class must have: overrides of that type's methods, or a record's code
-    fields: list[str]  # if it is a dataclass
+    fields: list[str]  # if it is a dataclass, a model or a named tuple
 
 
 class Behaviour(NamedTuple):

@@ -188,6 +188,10 @@ class Boundary:
         """Bytes that differ once the value has changed, within this process."""
         return codec.encode(value, id)
 
+    def is_copied(self, kind: type) -> bool:
+        """Whether instances of this class go into the sandbox as their fields."""
+        return bool(self._copied(kind))
+
     def is_copy(self, value: Any) -> bool:
         """Whether this is a record, other than one that model code has a reference to."""
         return kinds.field_names(type(value)) is not None and not self.is_lent(value)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from invocant.sandbox.boundary import text
+from invocant.sandbox.boundary.lending import is_public
 from invocant.values import kinds, operators
 
 _SHIFTS = {*operators.SHIFTS, *(f"r{op}" for op in operators.SHIFTS)}  # `<<` and `>>` often send or connect
-READS = {"getattr", "view", "len", "contains", "getitem", "iter", "reversed", operators.TRAITS}
+READS = {"getattr", "view", "len", "contains", "getitem", "iter", "reversed", "vars", operators.TRAITS}
 READS |= {*operators.COMPARISONS, *operators.UNARY, *operators.CONVERSIONS, *operators.TEXT}
 READS |= {*operators.BINARY, *operators.REFLECTED} - _SHIFTS
 
@@ -31,6 +32,16 @@ def is_view(owner: Any, method: str) -> bool:
     home = next((base for base in type(owner).__mro__ if method in vars(base)), None)
     is_data = isinstance(owner, dict | list | tuple) or kinds.is_row(type(owner)) or method in DUMPS
     return is_data and home is not None and kinds.library(home) in _VIEW_OWNERS
+
+
+def _attribute_names(target: Any) -> list[str]:
+    """Of those that `vars` gives. Some of them would pass for all, so it is refused if any is private."""
+    names = list(getattr(target, "__dict__", ()))
+    public = [name for name in names if is_public(target, name)]
+    if len(public) < len(names) or not hasattr(target, "__dict__"):
+        advice = f"Read its public attributes: {', '.join(public):.500}" if public else "Use its public attributes"
+        raise TypeError(f"the __dict__ of this {type(target).__name__} is private to the host. {advice}")
+    return names
 
 
 def _enter(target: Any) -> Any:
@@ -80,6 +91,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{op: getattr(builtins, op) for op in ("len", "bool", "round", "reversed")},
     **{op: functools.partial(lambda op, target: _special(target, op)(), op) for op in ("int", "float", "complex")},
     "bytes": lambda target: _special(target, "bytes")(),
+    "vars": _attribute_names,
     "fspath": os.fspath,
     "str": text.as_str,
     "repr": text.as_repr,

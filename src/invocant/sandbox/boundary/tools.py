@@ -33,7 +33,11 @@ def is_repeatable(function: Any, op: str) -> bool:
 
 
 def _set(target: Any, name: str, value: Any) -> None:
-    if callable(getattr(target, name)):
+    try:
+        before = getattr(target, name)
+    except AttributeError as error:
+        raise AttributeError(f"{error}, and none can be added to a host object") from None
+    if callable(before):
         raise AttributeError(f"{name} is a method and cannot be replaced")
     setattr(target, name, value)
 
@@ -56,6 +60,11 @@ def bind(lent: Lent, op: str, name: str) -> Callable[..., Any]:
 def gives_part(lent: Lent, op: str) -> bool:
     """Whether the result may still belong to the host object, so that changing a copy of it would mislead."""
     return op in ("getattr", "getitem") or (op == "next" and type(lent.value).__name__.endswith("iterator"))
+
+
+def may_give_kept(lent: Lent, op: str) -> bool:
+    """Whether the result is either fresh or still held. A generator always holds what it has just yielded."""
+    return op not in ("getattr", "getitem", "next") and lent.id != operators.RECORD
 
 
 def reads_collection(lent: Lent, op: str) -> bool:
@@ -109,13 +118,19 @@ def wait_for(result: Any, loop: "AbstractEventLoop | None", stop: Stop, timeout:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="invocant-async-tools", daemon=True).start()
 
-    async def wait(awaitable: Awaitable[Any]) -> Any:
-        return await (awaitable if timeout is None else asyncio.wait_for(awaitable, timeout))
+    box = []  # or the loop's task would hold the result for a moment, and it would pass for one that the host keeps
+
+    async def collect(awaitable: Awaitable[Any]) -> None:
+        box.append(await awaitable)
+
+    async def wait(awaitable: Awaitable[Any]) -> None:
+        await (collect(awaitable) if timeout is None else asyncio.wait_for(collect(awaitable), timeout))
 
     future = asyncio.run_coroutine_threadsafe(wait(result), loop)
     try:
         with stop.watch(future.cancel):
-            return future.result()
+            future.result()
+            return box.pop()
     except CancelledError:
         stop.check()
         raise

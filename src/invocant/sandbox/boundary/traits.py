@@ -46,7 +46,7 @@ def _spec(kind: type) -> bytes:
     awaited = [name for name in public if inspect.iscoroutinefunction(_member(kind, name))]
     if inspect.iscoroutinefunction(_member(kind, "__call__")):
         awaited.append("")
-    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields = kinds.field_names(kind) or []
     overrides = [name for name in public if scalar and hasattr(scalar, name) and has(name)]
     traits = specs.Traits(
         lineage=lineage(kind),
@@ -56,7 +56,7 @@ def _spec(kind: type) -> bytes:
         protocols=[f"{p.__module__}:{p.__name__}" for p in (*_PROTOCOLS, *_NUMBERS) if issubclass(kind, p)],
         awaited=awaited,
         scalar=scalar.__name__ if scalar else "",
-        members=[name for name in public if name not in fields] if fields else overrides,
+        members=[name for name in public if name not in fields] if dataclasses.is_dataclass(kind) else overrides,
         fields=fields,
     )
     return codec.encode(tuple(traits), repr)

@@ -1,0 +1,116 @@
+"""The parts of a tool's result that the host still holds. A write to a copy of one would be lost.
+
+They are told from fresh ones by their reference counts: something other than the result refers to them.
+"""
+
+import gc
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from invocant.values import kinds, records
+from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS
+from invocant.values.kinds import ATOMS
+from invocant.values.sharing import DICTS, SEQUENCES, IsCopied, Path, children, is_flat
+
+Parts = dict[int, Any]  # by id
+_LEAST = next(
+    map(sys.getrefcount, {0: object()}.values())
+)  # what is counted for an object that only one container holds
+
+
+class Census:
+    """Taken before a call, since its result may hold its arguments, which we refer to ourselves."""
+
+    def __init__(self, arguments: tuple[Any, ...], is_copied: IsCopied) -> None:
+        self._is_copied = is_copied
+        self._given = arguments
+        self._arguments: Parts = {}
+        self._before = self._from_outside(arguments, self._arguments) if arguments else {}
+
+    def kept(self, box: list[Any], ageings: int, was_awaited: bool) -> Parts:
+        """`box` holds the result. Our own code must have no other reference to that.
+
+        `ageings` is `gc.get_count()[2]` from before the call. If that is the same, the tool's garbage is still young.
+        """
+        has_aged = gc.get_count()[2] != ageings
+        is_unshared = next(map(sys.getrefcount, box)) == _LEAST
+        if (is_unshared and is_flat(box[0])) or not self._find(box):
+            return {}
+        # What the tool has finished with may linger: in a cycle, or in a thread that is about to drop it.
+        if was_awaited:
+            time.sleep(0.001)
+        gc.collect(2 if has_aged else 1)
+        return self._find(box)
+
+    def _find(self, box: list[Any]) -> Parts:
+        parts = dict(self._arguments)
+        counts = self._from_outside(chain(box, self._given), parts)
+        kept = {key: parts[key] for key, count in counts.items() if count > self._before.get(key, 0)}
+        views = {key: part for key, part in parts.items() if id(_base(part)) in kept} if kept else {}
+        return {key: part for key, part in (kept | views).items() if self._can_change(part)}
+
+    def _from_outside(self, roots: Iterable[Any], parts: Parts) -> dict[int, int]:
+        """Adds to `parts`, and counts the references to each that are not from `roots`, another part or this census."""
+        within = Counter(parts.keys())
+        self._walk(roots, parts, within)
+        counts = zip(parts, map(sys.getrefcount, parts.values()), strict=True)
+        return {key: count - _LEAST - within[key] for key, count in counts if count - _LEAST > within[key]}
+
+    def _walk(self, roots: Iterable[Any], parts: Parts, within: Counter[int]) -> None:
+        """A level at a time, so that a large table of scalars is read by loops in C."""
+        level = [*roots, *self._below(list(parts.values()))]
+        for _ in range(MAX_DEPTH):
+            wanted = {kind for kind in set(map(type, level)) - ATOMS if self._is_part(kind)}
+            if not wanted or len(level) > MAX_OBJECTS:
+                return
+            level = [item for item in level if type(item) in wanted]
+            within.update(map(id, level))
+            new = {id(item): item for item in level if id(item) not in parts}
+            parts |= new
+            level = self._below(list(new.values()))
+
+    def _below(self, parts: list[Any]) -> list[Any]:
+        classes = set(map(type, parts))
+        below: list[Any] = []
+        for kind in classes:
+            alike: list[Any] = parts if len(classes) == 1 else [part for part in parts if type(part) is kind]
+            if kind in SEQUENCES:
+                below += chain.from_iterable(alike)
+            elif kind in DICTS:
+                below += chain.from_iterable(map(dict.values, alike))
+            elif kinds.field_names(kind) is not None:
+                below += chain.from_iterable(records.contents(part).values() for part in alike)
+            else:
+                below += map(_base, alike)
+        return below
+
+    def _is_part(self, kind: type) -> bool:
+        if kinds.is_data(kind):
+            return kind is tuple or (kind.__hash__ is None and kinds.library(kind) != "pyarrow")
+        return kinds.field_names(kind) is not None and bool(self._is_copied(kind))
+
+    def _can_change(self, part: Any, depth: int = 0) -> bool:
+        """A constant tuple is always held, and no matter."""
+        kind = type(part)
+        if kind in ATOMS or not self._is_part(kind) or depth > MAX_DEPTH:
+            return False
+        if not issubclass(kind, tuple) and not kinds.is_frozen(kind):
+            return True
+        return any(self._can_change(child, depth + 1) for _, child in children(part, self._is_copied))
+
+
+def _base(part: Any) -> Any:
+    """The array that this is a view of."""
+    return part.base if type(part).__name__ == "ndarray" else None
+
+
+def places(value: Any, kept: Parts, is_copied: IsCopied, path: Path = ()) -> list[Path]:
+    """Where the outermost of the kept parts are in a value that the codec has accepted."""
+    if id(value) in kept:
+        return [path]
+    inner = ((step, child) for step, child in children(value, is_copied) if type(child) not in ATOMS)
+    return [place for step, child in inner for place in places(child, kept, is_copied, (*path, step))]

@@ -1,0 +1,115 @@
+"""A tool's result is model code's to change, except for what the host still holds."""
+
+import asyncio
+import collections
+import concurrent.futures
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.script import feedback_on, play, result_of
+from values.subjects import Account, Shelf
+
+from invocant import Agent, Hook, Sandbox, invoke
+from invocant.testing import Scripted
+
+WRITES = {
+    "dict": (lambda: {"paid": False}, "it['paid'] = True"),
+    "list": (lambda: [1], "it += [2]"),
+    "list in a tuple": (lambda: ([1],), "it[0].append(2)"),
+    "set": (lambda: {1}, "it |= {2}"),
+    "Counter": (collections.Counter, "it['a'] += 1"),
+    "array": (lambda: np.zeros(2), "it[0] = 1"),
+    "table": (lambda: pd.DataFrame({"a": [1]}), "it['b'] = 2"),
+    "record": (lambda: Account(1, []), "it.balance = 2"),
+    "field of a record": (lambda: Account(1, []), "it.log.append(2)"),
+}
+
+
+def is_refusal(feedback):
+    return "would not reach it" in feedback or "read-only" in feedback
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_a_write_to_what_a_method_returned_fails_if_the_object_holds_it(kind):
+    make, write = WRITES[kind]
+    assert is_refusal(feedback_on(f"it = shelf.get(0)\n{write}", shelf=Shelf([make()])))
+
+
+@pytest.mark.parametrize("kind", WRITES)
+def test_a_fresh_result_can_be_changed_however_it_was_made(kind):
+    make, write = WRITES[kind]
+
+    async def later():
+        return (await asyncio.gather(asyncio.to_thread(make)))[0]
+
+    def in_a_pool():
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            return pool.submit(make).result()
+
+    def beside_a_cycle():
+        made = make()
+
+        def walk(depth):
+            return walk(depth - 1) if depth else made
+
+        [[] for _ in range(20_000)]  # enough for the collector to age the cycle
+        return walk(2)
+
+    def from_a_call():
+        return invoke(Scripted(["return make()"]), make=make)
+
+    class Remember(Hook):
+        def call(self, tool_call, proceed):
+            self.last = proceed(tool_call)
+            return self.last
+
+    tools = [make, later, in_a_pool, beside_a_cycle, from_a_call, lambda: [make()] * 2]
+    code = f"for it in [tool() for tool in tools[:-1]] + [tools[-1]()[0], echo(make())]:\n    {write}\nreturn 1"
+    assert result_of(code, Remember(), tools=tools, make=make, echo=lambda value: value) == 1
+
+
+def test_of_a_fresh_list_only_the_items_that_are_held_refuse_a_write():
+    held = {"id": 1}
+    replies = ["rows = find()\nrows.reverse()\nrows[0]['id'] = 3", "rows[1]['id'] = 4", "return rows"]
+    result, seen = play(replies, find=lambda: [held, {"id": 2}])
+    assert (result, is_refusal(seen[1]), is_refusal(seen[2])) == ([{"id": 3}, {"id": 1}], False, True)
+
+
+def test_a_default_is_held_once_the_object_has_stored_it():
+    assert result_of("found = d.get('k', [])\nfound.append(1)\nreturn found", d=collections.UserDict()) == [1]
+    assert is_refusal(feedback_on("d.setdefault('k', []).append(1)", d=collections.UserDict()))
+
+
+def test_an_async_tool_and_a_view_of_an_array_are_no_exception():
+    array, order = np.zeros(4), {}
+
+    async def fetch():
+        return order
+
+    assert is_refusal(feedback_on("fetch()['paid'] = True", fetch=fetch))
+    assert is_refusal(feedback_on("head()[0] = 1", head=lambda: array[:2]))
+
+
+def test_the_advice_to_copy_works():
+    code = "import copy\nit = copy.deepcopy(shelf.get(0))\nit['log'].append(1)\nit['own'].balance = 2\nreturn it"
+    assert result_of(code, shelf=Shelf([{"log": [], "own": Account(1, [])}])) == {"log": [1], "own": Account(2, [])}
+
+
+def test_a_held_result_is_still_known_after_a_checkpoint(tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    model = Scripted(["it = shelf.get(0)\n(folder / 'note').write_text('a')\nreturn 1", "it += [2]", "return it"])
+    agent = Agent(model, Sandbox(write=[folder]), shelf=Shelf([[1]]), folder=folder)
+    chat = agent.session(store=tmp_path / "store.db")
+    assert [chat.send("keep"), chat.send("write")] == [1, [1]]
+    assert is_refusal(model.requests[2].messages[-1]["content"])
+
+
+@dataclasses.dataclass
+class Total:
+    amount: int
+
+
+def test_a_held_result_can_be_returned_as_a_record():
+    assert result_of("return shelf.get(0)", Total, shelf=Shelf([{"amount": 1}])) == Total(1)
