@@ -5,7 +5,7 @@ import datetime
 import decimal
 import re
 import uuid
-from typing import Annotated, TypedDict
+from typing import Annotated, NamedTuple, TypedDict
 
 import pydantic
 import pytest
@@ -106,6 +106,15 @@ return (row.total, dataclasses.replace(row, qty=8).total, pay.cents, ticket.fee,
     seen, pay, ticket = result_of(code, known=[Row(1), Pay(cents=2), Ticket()])
     assert seen == (14, 16, 20_000, decimal.Decimal("1.5"), ticket.id)
     assert (pay.cents, pay.model_fields_set) == (20_000, {"cents"})
+
+
+class Fee(NamedTuple):
+    count: int
+    each: decimal.Decimal = decimal.Decimal(2)
+
+
+def test_a_named_tuple_that_model_code_makes_has_its_defaults():
+    assert result_of("return Fee(3).each == 2, Fee(3)", known=Fee(1)) == (True, Fee(3))
 
 
 @pytest.mark.parametrize("reply", ["return Line(10)", "return {'price': 10}"])

@@ -52,6 +52,19 @@ def members(kind: Any, behaviour: Behaviour) -> dict[str, Any]:
     return made | {"__setattr__": __setattr__} if is_assignable else made
 
 
+def tuple_members(kind: Any, behaviour: Behaviour) -> dict[str, Any]:
+    fill = vars(kind).get("__fill__", kind.__new__)
+
+    def __new__(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        record = fill(cls, *args, **kwargs)
+        given = {name: value for name, value in zip(behaviour.parameters, record, strict=True) if value is not UNSET}
+        if given.keys() >= set(behaviour.filled):
+            return record
+        return record._replace(**_ask(kind, kind.__outline__, given).fields)
+
+    return {"__fill__": fill, "__new__": staticmethod(__new__)}
+
+
 def _bind(name: str, behaviour: Behaviour, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     if len(args) > len(behaviour.parameters):
         raise TypeError(f"{name}() takes {len(behaviour.parameters)} arguments but {len(args)} were given")

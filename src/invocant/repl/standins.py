@@ -82,6 +82,8 @@ def _adopt(kind: Any, behaviour: Behaviour) -> None:
         members["__repr__"] = _model_repr
     if issubclass(kind, _Record):
         members |= constructors.members(kind, behaviour)
+    elif behaviour.filled:
+        members |= constructors.tuple_members(kind, behaviour)
     if behaviour.compared is None:
         members |= {"__eq__": object.__eq__, "__hash__": object.__hash__}
     members |= {f"__{op}__": _by_fields(op, behaviour.compared or []) for op in behaviour.generated}

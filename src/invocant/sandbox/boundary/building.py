@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from invocant.sandbox.boundary import classes, edits, originals, private
+from invocant.sandbox.boundary import classes, edits, originals, private, rebuilding
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.values import codec, records
 from invocant.values.exceptions import Mismatch
@@ -17,7 +17,7 @@ def build(boundary: Boundary, request: bytes, key: str) -> bytes:
     match boundary.decode(request, Any, checked=checked):
         case (bytes(spec), dict(given)), _:
             before = originals.prints_of(given, boundary.is_copy)
-            record = boundary.construct(spec, given, checked)
+            record = rebuilding.construct(boundary, boundary.class_of(spec, ours=False), given, checked)
             recipe = request
         case (record, str(name), value), _ if boundary.is_copy(record) and name in records.contents(record):
             before = originals.prints_of(records.contents(record) | {name: value}, boundary.is_copy)

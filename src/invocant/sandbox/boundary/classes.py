@@ -139,8 +139,10 @@ def _parameters(kind: Any) -> list[str]:
 def _filled(kind: Any) -> list[str]:
     if kinds.is_model(kind):
         optional = [name for name, field in kind.model_fields.items() if not field.is_required()]
+    elif not dataclasses.is_dataclass(kind):
+        optional = list(getattr(kind, "_field_defaults", ()))
     else:
-        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        fields = dataclasses.fields(kind)
         absent = dataclasses.MISSING
         optional = [
             field.name for field in fields if field.default is not absent or field.default_factory is not absent

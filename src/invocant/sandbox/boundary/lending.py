@@ -15,10 +15,10 @@ from msgspec import Struct
 
 from invocant.options import Option
 from invocant.sandbox.boundary import classes, originals, private, text, traits
-from invocant.sandbox.boundary.edits import Editor
 from invocant.sandbox.boundary.originals import IsCopy, Originals
 from invocant.sandbox.boundary.private import Private
-from invocant.values import codec, kinds, losses, operators, records, returns, sharing
+from invocant.sandbox.boundary.rebuilding import Rebuilder
+from invocant.values import codec, kinds, operators, records, returns, sharing
 from invocant.values.codec import Malformed, Untransferable
 from invocant.values.exceptions import DeadReference
 from invocant.values.interfaces import methods
@@ -75,7 +75,7 @@ class Boundary:
         self.classes: dict[bytes, type] = {}  # by the spec of their stand-in
         self.made_paths: set[Path] = set()  # by model code, so they grant nothing
         self.outer: Boundary | None = None  # of the tree whose tool made this one
-        self._originals = Originals()  # of the records with validators
+        self.originals = Originals()  # of the records with validators
         self._by_identity: dict[Any, Lent] = {}
         self._private: dict[str, Private] = {}  # by the token that the sandbox has for it
         self._specs: dict[type, bytes | None] = {}
@@ -152,7 +152,7 @@ class Boundary:
         origin = None
         if is_sent and classes.has_validators(type(record)) and not isinstance(record, enum.Enum):
             with suppress(Untransferable):  # what only version 1 lets cross
-                origin = tuple(Origin(self._originals.note(type(record), originals.prints_of(fields, is_copy))))
+                origin = tuple(Origin(self.originals.note(type(record), originals.prints_of(fields, is_copy))))
         if not is_described:
             return "record", spec, fields
         return "record", self._in_full(spec), fields, *records.marks(record, private.held_by(record, fields), origin)
@@ -213,7 +213,7 @@ class Boundary:
 
     def vouch_for(self, record: Any) -> bytes:
         """The host made this record what it is, so it is not validated when it comes back. Gives its token."""
-        return self._originals.note(type(record), originals.prints_of(records.contents(record), self.is_copy))
+        return self.originals.note(type(record), originals.prints_of(records.contents(record), self.is_copy))
 
     def note_paths(self, value: Any) -> None:
         """Paths that coercion made from model code's text grant nothing either."""
@@ -249,7 +249,11 @@ class Boundary:
                         names.update(self.aliases(lent, method, value))
                     return checked.setdefault(id(value), value)
                 case "record", bytes(spec), body, *marks:
-                    record = self._rebuild(spec, body, marks, ours, checked, names)
+                    rebuilder = Rebuilder(
+                        self, checked, lambda part: self.decode(part, Any, checked=checked, names=names)
+                    )
+                    kind = self.class_of(spec, ours)
+                    record = rebuilder.stored(kind, body) if ours else rebuilder.received(kind, body, *marks[2:3])
                     self._mark(record, marks, ours)
                     return checked.setdefault(id(record), record)
                 case "own", str(name), body:
@@ -270,77 +274,6 @@ class Boundary:
 
         value = codec.decode(data, resolve, on_path=self._made)
         return value if declared is None or declared is Any or ours else returns.accept(declared, value, checked)
-
-    def construct(self, spec: bytes, given: Any, checked: dict[int, Any]) -> Any:
-        """A new record, from what model code gave its constructor."""
-        kind = self._class(spec, ours=False)
-        record = classes.construct(kind, given, checked)
-        losses.refuse(classes.as_given(kind, given), record)
-        self.note_paths(record)
-        return record
-
-    def _rebuild(
-        self, spec: bytes, body: Any, marks: list[Any], ours: bool, checked: dict[int, Any], names: set[str] | None
-    ) -> Any:
-        kind = self._class(spec, ours)
-        if not classes.has_validators(kind) or type(body) is not dict:
-            return classes.construct(kind, body, checked) if ours else self.construct(spec, body, checked)
-        editor = Editor(self.is_copy, checked)
-        if ours:
-            return editor.assemble(kind, body)
-        if len(marks) > 2:
-            return self._from_origin(spec, body, marks[2], checked, names)
-        # Release 0.1.0 gave its copies no origin.
-        if self._originals.has(kind, originals.prints_of(body, self.is_copy)):
-            return editor.assemble(kind, body)
-        return self.construct(spec, body, checked)
-
-    def _from_origin(
-        self, spec: bytes, fields: dict[str, Any], mark: Any, checked: dict[int, Any], names: set[str] | None
-    ) -> Any:
-        match mark:
-            case bytes(), bytes(), bool():
-                origin = Origin(*mark)
-            case _:
-                raise Malformed("not the origin of a record")
-        kind = self._class(spec, ours=False)
-        classes.refuse_unknown(kind, fields)
-        before = self._originals.get(kind, origin.token)
-        held = None
-        if origin.recipe and (origin.is_partial or before is None):
-            try:
-                request = self.decode(origin.recipe, Any, checked=checked, names=names)
-            except RecursionError:
-                raise Malformed("records are nested too deeply") from None
-            made, unseen = self._make_again(spec, request, fields, checked)
-            fields = fields | unseen
-            held = private.held_by(made, records.contents(made))
-            before = before or originals.prints_of(records.contents(made), self.is_copy)
-        editor = Editor(self.is_copy, checked)
-        now = originals.prints_of(fields, self.is_copy)
-        changed = None if before is None else originals.differing(before, now)
-        if changed == [] or self._originals.has(kind, now):
-            record = editor.assemble(kind, fields)
-        else:
-            record = editor.edited(kind, fields, changed)
-            self.note_paths({name: getattr(record, name) for name in changed or fields if name in fields})
-        if held:
-            held.put_in(record)
-        return record
-
-    def _make_again(
-        self, spec: bytes, request: Any, fields: dict[str, Any], checked: dict[int, Any]
-    ) -> tuple[Any, dict[str, Any]]:
-        """The record that model code made, and those of its fields that the stand-in could not be given."""
-        match request:
-            case (_, dict(given)), _:
-                before = originals.prints_of(given, self.is_copy)
-            case _:
-                raise Malformed("not the origin of a record")
-        edited = originals.differing(before, originals.prints_of(fields, self.is_copy))
-        made = self.construct(spec, given, checked)
-        contents = records.contents(made).items()
-        return made, {name: value for name, value in contents if name not in edited and not self.can_copy(value)}
 
     def _mark(self, record: Any, marks: list[Any], ours: bool) -> None:
         """`marks` is from `records.marks`."""
@@ -418,7 +351,7 @@ class Boundary:
             self._full_specs[spec] = codec.encode((*codec.decode_data(spec), behaviour), _refuse)
         return self._full_specs[spec]
 
-    def _class(self, spec: bytes, ours: bool) -> type:
+    def class_of(self, spec: bytes, ours: bool) -> type:
         if spec in self.classes:
             return self.classes[spec]
         with suppress(TypeError, AttributeError, KeyError, IndexError):
