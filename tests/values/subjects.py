@@ -356,7 +356,6 @@ ON_TWO = [
     "r = echo({a: b})",
     "r = spoil_first(a, b), a",
     "r = pd.DataFrame([a, b]).shape",
-    "r = pl.DataFrame([a, b]); r = r.columns, r.shape",
     "r = np.array([a, b]).shape",
     "r = pd.Series([a, b]).nunique()",
 ]
@@ -387,6 +386,8 @@ ON_ONE = [
     "c = [a]; r = spoil_first(c, [c, c]), c",
     "r = echo(a)",
     "r = round(a, 2)",
+    "r = pl.DataFrame([a, a, a]); r = r.columns, r.shape",
+    "spoil(echo([a])[0]); r = a",
     "r = [name for name in vars(a) if name not in (getattr(a, 'model_extra', None) or ())]",
     "a.note = 'ok'; r = echo(a)",
     "r = type(a)(qty=a.qty + 7); r = r.total, r",

@@ -54,7 +54,8 @@ class Case:
     @property
     def is_kept(self):
         """If so, the object is fetched again, to show whether a change to it has been lost."""
-        return self.operands[0][2] == "kept"
+        subject, _, route = self.operands[0]
+        return route == "kept" and subject != "client"  # whose picture has the canary
 
 
 def generate(rng):

@@ -82,6 +82,15 @@ def test_a_default_is_held_once_the_object_has_stored_it():
     assert is_refusal(feedback_on("d.setdefault('k', []).append(1)", d=collections.UserDict()))
 
 
+def test_a_part_of_an_argument_comes_back_as_the_same_object():
+    def numbers(texts: list[int]):
+        return texts
+
+    code = "rows = [{'n': 1}, {'n': 2}]\nbest(rows)['top'] = True\nreturn rows, numbers(['1'])"
+    found = result_of(code, best=lambda rows: max(rows, key=lambda row: row["n"]), numbers=numbers)
+    assert found == ([{"n": 1}, {"n": 2, "top": True}], [1])
+
+
 def test_an_async_tool_and_a_view_of_an_array_are_no_exception():
     array, order = np.zeros(4), {}
 

@@ -151,8 +151,10 @@ def _answer(request: _Use, result: Any, error: Exception | None) -> tuple[str, b
         label = request.name + {"getattr": "", "call": "()", "view": "()"}.get(op, "[]")
         status = "part" if tools.gives_part(request.lent, op) else "value"
         body = boundary.encode(result, key, name=label, source=request.lent)
-        if request.kept and (paths := keeping.places(result, request.kept, boundary.is_copied)):
-            status, body = "kept", boundary.encode((body, paths), key)
+        if request.kept is not None and (request.kept or can_change(request.copies)):
+            aliases = keeping.places(result, request.kept, request.copies, boundary.is_copied)
+            if aliases.kept or aliases.given:
+                status, body = "aliased", boundary.encode((body, *aliases), key)
     return ("changed", boundary.encode((status, body, *changes), key)) if changes else (status, body)
 
 

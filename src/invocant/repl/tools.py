@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from invocant.repl import changes, copies, proxies, references, scheduling
+from invocant.repl import changes, copies, echoes, proxies, references, scheduling
 from invocant.repl.host import Host
 from invocant.values import codec, exceptions, protocol, sharing
 from invocant.values.kinds import ATOMS
+from invocant.values.specs import Aliases
 
 
 class Tools:
@@ -43,9 +44,10 @@ class Tools:
             raise exceptions.rebuild(self._kernel.builtins, *value[:4])
         if status == "argument":
             return arguments[value]
-        if status == "kept":
-            body, paths = value
-            return self.copies.lock_parts(codec.decode(body, self._kernel.resolve), paths)
+        if status == "aliased":
+            aliases = Aliases(*value[1:])
+            result = self.copies.lock_parts(codec.decode(value[0], self._kernel.resolve), aliases.kept)
+            return echoes.with_own_parts(result, arguments, aliases.given)
         return self.copies.lock(value) if status == "part" else value
 
     def _apply(self, arguments: tuple[Any, ...], changed: bytes) -> None:

@@ -54,6 +54,13 @@ class Change(NamedTuple):
     kept: list[tuple[Any, Path]]  # the places in `content` for parts that model code has already
 
 
+class Aliases(NamedTuple):
+    """The outermost parts of a tool's result that are also somewhere else."""
+
+    kept: list[Path]  # the host still holds these
+    given: list[tuple[Path, Path]]  # these are parts of the arguments, at the second path
+
+
 def bare_spec(name: str, *more: str, awaited: bool = False) -> bytes:
     """For an object whose class is not described."""
     operations = ["hash", "bool", "len", "contains", "getitem", "setitem", "delitem", "iter", "next", "enter", "exit"]

@@ -15,6 +15,7 @@ from invocant.values import kinds, records
 from invocant.values.codec import MAX_DEPTH, MAX_OBJECTS
 from invocant.values.kinds import ATOMS
 from invocant.values.sharing import DICTS, SEQUENCES, IsCopied, Path, children, is_flat
+from invocant.values.specs import Aliases
 
 Parts = dict[int, Any]  # by id
 _LEAST = next(
@@ -64,7 +65,7 @@ class Census:
         """A level at a time, so that a large table of scalars is read by loops in C."""
         level = [*roots, *self._below(list(parts.values()))]
         for _ in range(MAX_DEPTH):
-            wanted = {kind for kind in set(map(type, level)) - ATOMS if self._is_part(kind)}
+            wanted = {kind for kind in set(map(type, level)) - ATOMS if _holds_data(kind, self._is_copied)}
             if not wanted or len(level) > MAX_OBJECTS:
                 return
             level = [item for item in level if type(item) in wanted]
@@ -88,19 +89,21 @@ class Census:
                 below += map(_base, alike)
         return below
 
-    def _is_part(self, kind: type) -> bool:
-        if kinds.is_data(kind):
-            return kind is tuple or (kind.__hash__ is None and kinds.library(kind) != "pyarrow")
-        return kinds.field_names(kind) is not None and bool(self._is_copied(kind))
-
     def _can_change(self, part: Any, depth: int = 0) -> bool:
         """A constant tuple is always held, and no matter."""
         kind = type(part)
-        if kind in ATOMS or not self._is_part(kind) or depth > MAX_DEPTH:
+        if kind in ATOMS or not _holds_data(kind, self._is_copied) or depth > MAX_DEPTH:
             return False
         if not issubclass(kind, tuple) and not kinds.is_frozen(kind):
             return True
         return any(self._can_change(child, depth + 1) for _, child in children(part, self._is_copied))
+
+
+def _holds_data(kind: type, is_copied: IsCopied) -> bool:
+    """Whether an instance is copied, and can change or hold what can."""
+    if kinds.is_data(kind):
+        return kind is tuple or (kind.__hash__ is None and kinds.library(kind) != "pyarrow")
+    return kinds.field_names(kind) is not None and bool(is_copied(kind))
 
 
 def _base(part: Any) -> Any:
@@ -108,9 +111,27 @@ def _base(part: Any) -> Any:
     return part.base if type(part).__name__ == "ndarray" else None
 
 
-def places(value: Any, kept: Parts, is_copied: IsCopied, path: Path = ()) -> list[Path]:
-    """Where the outermost of the kept parts are in a value that the codec has accepted."""
-    if id(value) in kept:
-        return [path]
-    inner = ((step, child) for step, child in children(value, is_copied) if type(child) not in ATOMS)
-    return [place for step, child in inner for place in places(child, kept, is_copied, (*path, step))]
+def places(result: Any, kept: Parts, arguments: tuple[Any, ...], is_copied: IsCopied) -> Aliases:
+    """For a result that the codec has accepted."""
+    given: dict[int, Path] = {}
+    found = Aliases([], [])
+
+    def index(holder: Any, path: Path) -> None:
+        for step, child in children(holder, is_copied):
+            if type(child) not in ATOMS and id(child) not in given:
+                given[id(child)] = (*path, step)
+                index(child, (*path, step))
+
+    def visit(part: Any, path: Path) -> None:
+        if id(part) in kept:
+            found.kept.append(path)
+        elif id(part) in given and _holds_data(type(part), is_copied):
+            found.given.append((path, given[id(part)]))
+        elif not is_flat(part):
+            for step, child in children(part, is_copied):
+                if type(child) not in ATOMS:
+                    visit(child, (*path, step))
+
+    index(arguments, ())
+    visit(result, ())
+    return found
