@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.accuracy.support import peers, questions
 from benchmarks.accuracy.support.recording import Recording
-from invocant import Limits, Model, invoke
+from invocant import Limits, Model, Prompt, invoke
 from invocant.errors import CallFailed
 from invocant.models.base import Usage
 from invocant.models.weights import fetch
@@ -27,7 +27,7 @@ HEADING = """\
 
 
 def ask(question, arguments, recording):
-    options = [Model(arguments.model), Limits(turns=arguments.turns), recording]
+    options = [Model(arguments.model), Prompt(arguments.prompt), Limits(turns=arguments.turns), recording]
     return asdict(invoke(question.returns, *options, task=question.task, data=question.file))
 
 
@@ -45,9 +45,7 @@ def attempt(framework, question, arguments):
     right = question.accepts(answer)
     verdict = "right" if right else "WRONG"
     if arguments.transcripts:
-        file = arguments.transcripts / framework / f"{question.id}.txt"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(f"{recording.transcript()}\n[{verdict}]\nGot: {answer!r}\nExpected: {question.expected}\n")
+        recording.write(arguments.transcripts / framework / f"{question.id}.txt", verdict, answer, question.expected)
     usage = recording.usage
     spent = f"{usage.calls} requests, {usage.tokens} tokens, {time.monotonic() - start:.0f} s"
     print(f"{framework} {question.id}: {verdict}, {spent}", file=sys.stderr, flush=True)
@@ -69,6 +67,7 @@ def parse():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=[OURS, *peers.NAMES], default=[OURS])
     parser.add_argument("--model", default="local", help="with a peer, an embedded one")
+    parser.add_argument("--prompt", choices=["small", "standard"], help="in place of the model's default wording")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1, help="shuffles the questions")
     parser.add_argument("--skip", type=int, default=0, help="leave out the first so many")

@@ -1,6 +1,8 @@
 """Score a real model on jobs with exact answers, through `invoke` with the sandbox on.
 
-python -m benchmarks.accuracy.score [--model local] [--set base tuned tuned_2 unseen] [--seed 1] [--turns 3] [--verbose]
+python -m benchmarks.accuracy.score [--model local] [--set base tuned tuned_2 unseen] [--seed 1] [--turns 3]
+
+Replies are cached by prompt, so a rerun is cheap and an interrupted run goes on.
 """
 
 import argparse
@@ -11,18 +13,12 @@ import time
 from pathlib import Path
 
 from benchmarks.accuracy.support import more_tasks, tasks, unseen_tasks
-from invocant import Budget, Hook, Limits, Model, invoke
+from benchmarks.accuracy.support.recording import Recording
+from invocant import Limits, Model, Prompt, invoke
 from invocant.errors import CallFailed
 
 SETS = {"base": lambda _, seed: tasks.make(seed), "tuned": more_tasks.tuned, "tuned_2": more_tasks.tuned_2}
 SETS["unseen"] = lambda _, seed: unseen_tasks.make(seed)
-
-
-class Show(Hook):
-    def query(self, request, proceed):
-        reply = proceed(request)
-        print(f"{request.messages[-1]['content']}\n>>> {reply.text}", flush=True)
-        return reply
 
 
 def memory() -> int:
@@ -32,21 +28,24 @@ def memory() -> int:
     return sum(rss for pid, parent, rss in rows if os.getpid() in (pid, parent)) // 1024
 
 
-def score(name: str, jobs: list[tasks.Task], options: list[object]) -> None:
+def score(name: str, jobs: list[tasks.Task], options: list[object], transcripts: Path | None) -> None:
     passed, tokens, calls, sizes, start = 0, 0, 0, [], time.monotonic()
     for job in jobs:
         typed = [job.returns] if getattr(job, "returns", None) else []
-        with Budget() as budget:
-            try:
-                value = invoke(*typed, *options, task=job.text, **job.inputs)
-            except CallFailed as error:
-                value = error
+        recording = Recording()
+        try:
+            value = invoke(*typed, *options, recording, task=job.text, **job.inputs)
+        except CallFailed as error:
+            value = error
+        spent = recording.usage
         passed += job.accepts(value)
-        tokens += budget.spent.tokens
-        calls += budget.spent.calls
+        tokens += spent.tokens
+        calls += spent.calls
         sizes.append(memory())
         verdict = "pass" if job.accepts(value) else f"FAIL {value!r:.70}"
-        print(f"{job.name:14} {budget.spent.calls} turns {budget.spent.tokens:6} tokens  {verdict}", flush=True)
+        print(f"{job.name:14} {spent.calls} turns {spent.tokens:6} tokens  {verdict}", flush=True)
+        if transcripts:
+            recording.write(transcripts / name / f"{job.name}.txt", verdict, value, job.expected)
     print(
         f"{name}: {passed} of {len(jobs)} passed, {calls} turns, {tokens} tokens, {time.monotonic() - start:.0f} s, "
         f"{sizes[0]} MB after the first job and {sizes[-1]} MB after the last\n",
@@ -60,12 +59,13 @@ def main() -> None:
     parser.add_argument("--set", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--seed", type=int, default=1, help="varies the jobs' data, not their wording")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--verbose", action="store_true", help="show every turn")
+    parser.add_argument("--prompt", choices=["small", "standard"], help="in place of the model's default wording")
+    parser.add_argument("--transcripts", type=Path, help="a folder to write them to")
     args = parser.parse_args()
-    options = [Model(args.model), Limits(turns=args.turns), *[Show()] * args.verbose]
+    options = [Model(args.model), Prompt(args.prompt), Limits(turns=args.turns)]
     for name in args.set:
         with tempfile.TemporaryDirectory() as folder:
-            score(name, SETS[name](Path(folder), args.seed), options)
+            score(name, SETS[name](Path(folder), args.seed), options, args.transcripts)
 
 
 if __name__ == "__main__":

@@ -34,9 +34,16 @@ def test_a_copy_of_a_failed_reply_costs_no_turn_and_its_tokens_are_counted(play)
     assert bodies[2]["max_tokens"] < bodies[1]["max_tokens"] - 100
 
 
-@pytest.mark.parametrize("replies", [["print(1)", "print(1)", "return 2"], ["1 // 0", "2 // 0", "return 2"]])
+def test_a_copy_without_its_imports_and_comments_is_still_a_copy(play):
+    _, bodies = play(["import math\n# Divide\n1 // 0", "```python\n1 // 0\n```", "return 2"])
+    assert temperatures(bodies) == [0, 0, 0.8]
+
+
+@pytest.mark.parametrize(
+    "replies", [["print(1)", "print(1)"], ["1 // 0", "2 // 0"], ["sqrt(4)", "from math import sqrt\nsqrt(4)"]]
+)
 def test_other_replies_stay_greedy(play, replies):
-    assert temperatures(play(replies)[1]) == [0, 0, 0]
+    assert temperatures(play([*replies, "return 2"])[1]) == [0, 0, 0]
 
 
 def test_a_temperature_that_the_user_chose_is_kept(play):

@@ -38,7 +38,11 @@ class Recording(Hook):
         self.exchanges.append(Exchange(list(request.messages), reply))
         return reply
 
-    def transcript(self):
+    def write(self, file, verdict, answer, expected):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{self._transcript()}\n[{verdict}]\nGot: {answer!r}\nExpected: {expected!r}\n", "utf-8")
+
+    def _transcript(self):
         """Each request shows only the messages that the one before it, with its reply, did not start with."""
         lines, seen = [], []
         for messages, reply in self.exchanges:

@@ -30,6 +30,7 @@ from invocant.stop import Stop
 
 DEFAULT_REPLY_TOKENS = 1024  # a small model that starts to repeat itself never stops
 RESAMPLING = {"temperature": 0.8, "top_p": 0.95}
+NOT_CODE = re.compile(r"\s*(#|```|$)")
 TURN_MARKER = re.compile(r"<(?=\|\w+\|>)")
 
 
@@ -66,7 +67,20 @@ def _sampled(request: Request, **sampling: float) -> Request:
 def _failed_reply(request: Request) -> str | None:
     """The call's last reply, if it failed."""
     history = request.call.history if request.call else ()
-    return history[-1].llm_response.strip() if history and history[-1].repl_exception else None
+    return history[-1].llm_response if history and history[-1].repl_exception else None
+
+
+def _repeats(reply: str, failed: str) -> bool:
+    """Whether it has the same statements. An import that it adds may be the fix; one that it drops is not."""
+    imports, statements = _lines_of(reply)
+    old_imports, old_statements = _lines_of(failed)
+    return statements == old_statements and imports <= old_imports
+
+
+def _lines_of(reply: str) -> tuple[set[str], list[str]]:
+    lines = [line.rstrip() for line in reply.splitlines() if not NOT_CODE.match(line)]
+    imports = {line for line in lines if line.startswith(("import ", "from "))}
+    return imports, [line for line in lines if line not in imports]
 
 
 def _other_than(failed: str, chat: Chat, request: Request) -> Reply:
@@ -74,7 +88,7 @@ def _other_than(failed: str, chat: Chat, request: Request) -> Reply:
     reply = chat.complete(_sampled(replace(request, on_text=None), temperature=0))
     first = reply.usage or Usage()
     room = (request.max_tokens or 0) - first.output_tokens  # both replies stay within what a budget has reserved
-    if reply.text.strip() != failed or room < first.output_tokens:
+    if not _repeats(reply.text, failed) or room < first.output_tokens:
         if request.on_text:
             request.on_text(reply.text)
         return reply
