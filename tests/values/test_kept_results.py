@@ -27,6 +27,11 @@ WRITES = {
 }
 
 
+class Cart:
+    def __init__(self):
+        self.items = [1]
+
+
 def is_refusal(feedback):
     return "would not reach it" in feedback or "read-only" in feedback
 
@@ -99,6 +104,29 @@ def test_an_async_tool_and_a_view_of_an_array_are_no_exception():
 
     assert is_refusal(feedback_on("fetch()['paid'] = True", fetch=fetch))
     assert is_refusal(feedback_on("head()[0] = 1", head=lambda: array[:2]))
+
+
+def test_what_a_generator_yields_can_be_changed_unless_something_else_holds_it():
+    held = [{"id": 1}]
+
+    def fresh():
+        for number in range(2):
+            row = {"id": number, "tags": []}
+            yield row
+
+    code = "rows = list(find())\nfor row in rows: row['id'] += 5\nreturn [row['id'] for row in rows]"
+    assert result_of(code, find=fresh) == result_of(code, find=lambda: (row for row in fresh())) == [5, 6]
+    assert is_refusal(feedback_on(code, find=lambda: (row for row in held)))
+
+
+@pytest.mark.parametrize("write", ["items += [2]", "import heapq\nheapq.heappush(items, 2)"])
+def test_a_write_that_goes_round_the_methods_of_a_list_fails_too(write):
+    assert is_refusal(feedback_on(f"items = cart.items\n{write}", cart=Cart()))
+    assert result_of(f"items = list(cart.items)\n{write}\ncart.items += items\nreturn cart", cart=Cart()).items == [
+        1,
+        1,
+        2,
+    ]
 
 
 def test_the_advice_to_copy_works():

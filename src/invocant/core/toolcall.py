@@ -225,7 +225,7 @@ def _finish(request: _Use, box: list[Any], census: keeping.Census | None, ageing
     box[0] = tools.wait_for(box[0], frame.settings.loop, frame.stop, request.timeout)
     if tools.may_give_kept(request.lent, request.op):
         census = census or keeping.Census((), frame.shared.boundary.is_copied)
-        request.kept = census.kept(box, ageings, was_awaited=id(box[0]) != direct)
+        request.kept = census.kept(box, ageings, was_awaited=id(box[0]) != direct, source=request.lent.value)
     return box[0]
 
 

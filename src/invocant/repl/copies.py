@@ -4,9 +4,11 @@ import dataclasses
 import hashlib
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
+from invocant.repl.state import current
 from invocant.values import codec, kinds
 from invocant.values.sharing import DICTS, Path, Places
 
@@ -37,12 +39,29 @@ def _refuse(copy: ReadOnly, /, *args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError(_KEPT_RESULT if copy._of_result else LOST_WRITE)
 
 
+def _to_be_assigned(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """In `items += [x]`, with a plain variable, the new value never reaches the host. `Guard.check` finds that."""
+
+    def in_place(copy: Any, operand: Any) -> Any:
+        value = operator(copy, operand)
+        if value is not NotImplemented and (strand := current.get()):
+            strand.cell.unassigned[id(value)] = value
+        return value
+
+    return in_place
+
+
+def writable(value: Any) -> Any:
+    """For `heapq`, which changes a list without calling its methods."""
+    return _refuse(value) if isinstance(value, ReadOnly) else value
+
+
 def _read_only_class(base: type, of_result: bool) -> type:
     members: dict[str, Any] = {name: _refuse for name in _WRITES.split() if hasattr(base, name)}
     # `obj.items += [x]` makes a new value and assigns it, which does reach the host. A result cannot be assigned to.
     for op in ("add", "mul", "or", "and", "sub", "xor"):
         if hasattr(base, f"__i{op}__"):
-            members[f"__i{op}__"] = _refuse if of_result else getattr(base, f"__{op}__")
+            members[f"__i{op}__"] = _refuse if of_result else _to_be_assigned(getattr(base, f"__{op}__"))
     if base is set:  # whose repr names a subclass
         members["__repr__"] = lambda copy: repr(set(copy))
     return type(base.__name__, (ReadOnly, base), members | {"__slots__": (), "_of_result": of_result})
@@ -72,6 +91,11 @@ def is_frozen_array(value: Any) -> bool:
 def _is_plain_array(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and type(value) is numpy.ndarray and not value.dtype.hasobject
+
+
+def note_assigned(value: Any) -> None:
+    if strand := current.get():
+        strand.cell.unassigned.pop(id(value), None)
 
 
 class _Watched(NamedTuple):
@@ -135,7 +159,8 @@ class Guard:
 
     def check(self) -> None:
         """At the end of a cell: fail if it changed a copy."""
-        has_changed = False
+        strand = current.get()
+        has_changed = bool(strand and strand.cell.unassigned)
         for key, watched in self._watched.copy().items():
             if (digest := self._digest(watched.copy)) != watched.digest:
                 has_changed = True

@@ -11,17 +11,20 @@ from typing import Any
 # The functions of asyncio whose first argument is awaitable, or holds awaitables. `gather` takes any number.
 SCHEDULERS = {"gather", "create_task", "ensure_future", "wait_for", "shield", "as_completed", "wait", "run"}
 SCHEDULERS |= {"run_until_complete"}
+_HEAP_WRITES = {"heapify", "heappush", "heappop", "heappushpop", "heapreplace"}
 _LOOP_MAKERS = {"TaskGroup", "Runner", "get_event_loop", "get_running_loop", "new_event_loop"}
 
 
 def for_references(tree: ast.Module, source: str) -> None:
     if "await" in source or "asyncio" in source:
         _for_asyncio(list(ast.walk(tree)))
-    for node in ast.walk(tree) if "print(" in source or "dump" in source else ():
+    for node in ast.walk(tree) if "print(" in source or "dump" in source or "heap" in source else ():
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "print":
             _for_print(node)
         elif isinstance(node, ast.Call) and _last_name(node.func) in ("dump", "dumps"):
             node.func = _through("__json__", node.func)
+        elif isinstance(node, ast.Call) and _last_name(node.func) in _HEAP_WRITES:
+            _for_heapq(node)
 
 
 def place_of(node: ast.expr | ast.stmt) -> dict[str, Any]:
@@ -53,6 +56,11 @@ def _for_print(call: ast.Call) -> None:
                     part.value = _through("__printable__", part.value)
         elif not isinstance(argument, ast.Constant | ast.Starred):
             call.args[at] = _through("__printable__", argument)
+
+
+def _for_heapq(call: ast.Call) -> None:
+    if call.args and not isinstance(call.args[0], ast.Starred):
+        call.args[0] = _through("__writable__", call.args[0])
 
 
 def _for_asyncio(nodes: list[ast.AST]) -> None:

@@ -81,6 +81,7 @@ class Running(msgspec.Struct, eq=False):
     tapes: dict[str, list[int]]  # clock readings to play back, last first
     may_hand_over: bool
     readings: list[tuple[str, int]] = msgspec.field(default_factory=list)  # not yet sent to the host
+    unassigned: dict[int, Any] = msgspec.field(default_factory=dict)  # results of `+=` on parts of host objects, by id
     reads: int = 0
     interrupted: bool = False
     unrepeatable: bool = False  # it did something that the journal cannot replay

@@ -21,11 +21,14 @@ class Tools:
             "__later__": scheduling.later,
             "__scheduler__": scheduling.scheduler,
             "__printable__": proxies.printable,
+            "__writable__": copies.writable,
             "__json__": proxies.json_writer,
         }
 
     def use(self, reference: str, op: str, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = (*args, *kwargs.values()) if kwargs else args
+        if op in ("setattr", "setitem"):
+            copies.note_assigned(args[-1])
         data = codec.encode((args, kwargs, *_repeats(arguments)), references.refer)
         result = self._kernel.request_effect(protocol.UseObject, reference, op, name, data)
         return self.unwrap(result.status, result.body, arguments)

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from invocant.values import kinds, records
@@ -32,25 +33,28 @@ class Census:
         self._arguments: Parts = {}
         self._before = self._from_outside(arguments, self._arguments) if arguments else {}
 
-    def kept(self, box: list[Any], ageings: int, was_awaited: bool) -> Parts:
-        """`box` holds the result. Our own code must have no other reference to that.
+    def kept(self, box: list[Any], ageings: int, was_awaited: bool, source: Any) -> Parts:
+        """`box` holds the result, which came from `source`. Our own code must have no other reference to that.
 
         `ageings` is `gc.get_count()[2]` from before the call. If that is the same, the tool's garbage is still young.
         """
         has_aged = gc.get_count()[2] != ageings
         is_unshared = next(map(sys.getrefcount, box)) == _LEAST
-        if (is_unshared and is_flat(box[0])) or not self._find(box):
+        if is_unshared and is_flat(box[0]):
+            return {}
+        excused = Counter(self._before) + _in_frames_of(source)
+        if not self._find(box, excused):
             return {}
         # What the tool has finished with may linger: in a cycle, or in a thread that is about to drop it.
         if was_awaited:
             time.sleep(0.001)
         gc.collect(2 if has_aged else 1)
-        return self._find(box)
+        return self._find(box, excused)
 
-    def _find(self, box: list[Any]) -> Parts:
+    def _find(self, box: list[Any], excused: Counter[int]) -> Parts:
         parts = dict(self._arguments)
         counts = self._from_outside(chain(box, self._given), parts)
-        kept = {key: parts[key] for key, count in counts.items() if count > self._before.get(key, 0)}
+        kept = {key: parts[key] for key, count in counts.items() if count > excused[key]}
         views = {key: part for key, part in parts.items() if id(_base(part)) in kept} if kept else {}
         return {key: part for key, part in (kept | views).items() if self._can_change(part)}
 
@@ -97,6 +101,14 @@ class Census:
         if not issubclass(kind, tuple) and not kinds.is_frozen(kind):
             return True
         return any(self._can_change(child, depth + 1) for _, child in children(part, self._is_copied))
+
+
+def _in_frames_of(source: Any) -> Counter[int]:
+    """A generator's variables refer to what it has just yielded, even if nothing else does."""
+    if not isinstance(source, GeneratorType | AsyncGeneratorType):
+        return Counter()
+    held = gc.get_referents(source)
+    return sum(map(_in_frames_of, {id(item): item for item in held}.values()), Counter(map(id, held)))
 
 
 def _holds_data(kind: type, is_copied: IsCopied) -> bool:

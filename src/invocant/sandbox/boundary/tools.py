@@ -63,8 +63,8 @@ def gives_part(lent: Lent, op: str) -> bool:
 
 
 def may_give_kept(lent: Lent, op: str) -> bool:
-    """Whether the result is either fresh or still held. A generator always holds what it has just yielded."""
-    return op not in ("getattr", "getitem", "next") and lent.id != operators.RECORD
+    """Whether the result is either fresh or still held."""
+    return not gives_part(lent, op) and lent.id != operators.RECORD
 
 
 def reads_collection(lent: Lent, op: str) -> bool:
