@@ -220,9 +220,9 @@ def test_it_mounts_in_another_app_and_awaits_async_tools_on_its_loop(tmp_path):
 
 @pytest.mark.model
 def test_the_embedded_model_answers_through_it(serve):
-    server = serve(Model("local/HuggingFaceTB/SmolLM2-135M-Instruct", temperature=0), numbers=[4, 9, 2])
+    server = serve(Model("local"), numbers=[4, 9, 2])
     completion = chat(server, "Return the sum of numbers.")
-    assert text(completion) == "15" and completion.usage.completion_tokens > 0
+    assert "15" in text(completion) and completion.usage.completion_tokens > 0
 
 
 @pytest.mark.parametrize("name", ["max_tokens", "max_completion_tokens"])

@@ -27,7 +27,7 @@ def main() -> None:
     params.n_ctx = window
     params.n_parallel = 1
     params.n_batch = 256  # a dropped request is noticed between batches
-    params.cache_ram_mib = 256  # keeps a caller's prompt while its sub-calls run; the default is 8 GB
+    params.cache_ram_mib = 0  # or old prompts pile up to 8 GB; the start shared with the last one is still reused
     if template:
         params.chat_template = Path(template).read_text("utf-8")
     params.hostnames = ["127.0.0.1"]
