@@ -49,4 +49,5 @@ def test_the_readmes_command_prints_the_right_answer():
     command = re.search(r"^\./dev (run .*?)(?: +#.*)?$", (ROOT / "README.md").read_text(), re.M)[1]
     printed = run(sys.executable, "-m", "invocant", *shlex.split(command), cwd=ROOT)
     penguins = pd.read_csv(ROOT / "examples" / "penguins.csv")
-    assert float(printed) == pytest.approx(penguins[penguins.species == "Gentoo"].body_mass_g.mean())
+    gentoo = penguins[penguins.species == "Gentoo"].groupby("sex").body_mass_g.mean()
+    assert float(printed) == pytest.approx(gentoo["male"] - gentoo["female"])
