@@ -12,6 +12,7 @@ from invocant.core.arguments import Arguments
 from invocant.core.awaiting import in_thread as in_thread
 from invocant.core.settings import Settings
 from invocant.errors import CallFailed, UsageError
+from invocant.loading import load
 from invocant.options import Option
 from invocant.stop import Stop
 from invocant.values import fanout
@@ -107,6 +108,7 @@ def invoke_many(
 def _jobs(batch: list[Arguments]) -> Iterator[list[Callable[[], Any]]]:
     """A function for each call, which runs it in its place."""
     # Only now, so that these load while the sandbox, which the arguments have asked for, is starting.
+    load("core.places")
     from invocant.core.places import places_of
     from invocant.core.root import Root
 

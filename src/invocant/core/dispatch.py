@@ -3,8 +3,8 @@
 import contextvars
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
-from invocant.core import toolcall
 from invocant.core.frame import Frame, Shared
 from invocant.core.lifecycle import stop_everything
 from invocant.journal import events
@@ -93,7 +93,7 @@ class Dispatcher:
                 _follow_blocks(frame, message, recorded.result)
                 return recorded.result
             try:
-                return toolcall.use(frame, claim, message, was_in_flight or bool(run and run.is_unknown(request)))
+                return _tool_caller()(frame, claim, message, was_in_flight or bool(run and run.is_unknown(request)))
             finally:
                 if self._shared.after_tool:
                     self._shared.after_tool()
@@ -143,6 +143,14 @@ class Dispatcher:
 
             return protocol.Description(usage.manual(subject, name))
         return protocol.Description(*within(subject, name, min(message.room or MAX_ROOM, MAX_ROOM)))
+
+
+@cache
+def _tool_caller() -> Callable[[Frame, Claim, protocol.UseObject, bool], EffectResult]:
+    """Loaded at the first tool call, and with no import statement in the path of each."""
+    from invocant.core import toolcall
+
+    return toolcall.use
 
 
 def _follow_blocks(frame: Frame, message: protocol.UseObject, result: EffectResult) -> None:

@@ -26,14 +26,17 @@ def next_cell(frame: Frame, ask: Callable[[], Reply]) -> Cell:
         raise NothingToRun(prompt.note("truncated"))
     if native.has_unrun_call(reply.text):
         raise NothingToRun(prompt.note("native_call"))
-    if not frame.is_conversation and _is_plain_return(reply.text):
+    if not frame.is_conversation and _is_plain(reply.text):
         return Cell(reply.text.rstrip(), call)
     return _cell_in(reply.text, frame, frame.is_conversation and not is_from_version_1)
 
 
-def _is_plain_return(text: str) -> bool:
-    """The commonest reply, which is spared the parser and the time that it takes to load."""
-    return text.startswith("return ") and set(text.rstrip()).isdisjoint("\r\n`<") and text.rstrip()[-1] not in ".!?"
+def _is_plain(text: str) -> bool:
+    """One line that returns or prints. These commonest replies are spared the parser, and the time to load it."""
+    line = text.rstrip()
+    if not set(line).isdisjoint("\r\n`<"):
+        return False
+    return (line.startswith("return ") and line[-1] not in ".!?") or (line.startswith("print(") and line.endswith(")"))
 
 
 def _cell_in(text: str, frame: Frame, takes_prose: bool) -> Cell:

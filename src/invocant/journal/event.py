@@ -1,13 +1,15 @@
 """A typed journal entry, and its stored form: a kind and a dict."""
 
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from invocant.errors import StoreError
 from invocant.journal.callid import CallId
-from invocant.journal.entry import Entry
 from invocant.models.base import Usage
+
+if TYPE_CHECKING:
+    from invocant.journal.entry import Entry
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -22,7 +24,7 @@ class Event(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, **fields)
 
     @classmethod
-    def of(cls, entry: Entry, without: tuple[str, ...] = ()) -> Self:
+    def of(cls, entry: "Entry", without: tuple[str, ...] = ()) -> Self:
         """The fields in `without` were not loaded, and get their defaults."""
         data = {name: value for name, value in entry.data.items() if name not in without} if without else entry.data
         try:

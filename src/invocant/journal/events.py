@@ -4,13 +4,15 @@ To add one, declare it here and follow docs/how-it-works.md. `Record.apply` and 
 they have no case for.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from invocant.journal.callid import CallId
-from invocant.journal.entry import Entry
 from invocant.journal.event import Counts, Event, Logged
 from invocant.models.content import Part, content_of
 from invocant.values.protocol import EffectResult, Form, Status, TurnTexts
+
+if TYPE_CHECKING:
+    from invocant.journal.entry import Entry
 
 VERSION = 2  # of the format that calls are opened in
 StoredMessage = dict[str, Any]
@@ -303,7 +305,7 @@ class Ended(RunEvent, frozen=True):
 KINDS = {event.kind: event for event in RunEvent.__subclasses__()}
 
 
-def parse(entry: Entry, without: tuple[str, ...] = ()) -> Logged[RunEvent] | None:
+def parse(entry: "Entry", without: tuple[str, ...] = ()) -> Logged[RunEvent] | None:
     """None for a kind that is not ours."""
     if kind := KINDS.get(entry.kind):
         return Logged(entry.seq, CallId(entry.call), entry.at, kind.of(entry, without))

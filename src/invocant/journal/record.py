@@ -1,16 +1,18 @@
 """The record of one call: its journal entries, folded into where the call stands."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
 from invocant.journal import events
 from invocant.journal.callid import NO_CALL, SESSION, CallId
-from invocant.journal.entry import Entry
 from invocant.journal.event import Logged
 from invocant.journal.events import CellDone, CellWritten, Ended, Opened, Replied, RunEvent, StoredMessage, TurnEnded
 from invocant.journal.transcript import Transcript, from_stored, size_of_all, to_stored
 from invocant.values.protocol import EffectResult, TurnTexts
+
+if TYPE_CHECKING:
+    from invocant.journal.entry import Entry
 
 MAX_ANSWERED = 100
 
@@ -134,7 +136,7 @@ class Record(Struct):
         step = self.steps.get(number)
         return step if isinstance(step, CellStep) else None
 
-    def fold(self, entry: Entry) -> None:
+    def fold(self, entry: "Entry") -> None:
         """Take in an entry from a store."""
         if logged := events.parse(entry):
             self.apply(logged)
