@@ -9,7 +9,7 @@ from invocant.core import prompt, showing
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
 from invocant.core.task import Briefing
-from invocant.hooks.base import Call, Cell, Held, Hook, Outcome
+from invocant.hooks.base import Call, Cell, Held, Hook, Outcome, overrides
 from invocant.journal import events
 from invocant.journal.callid import SESSION, CallId
 from invocant.journal.events import CellDone, RunEvent
@@ -52,6 +52,7 @@ class Frame:
         self.briefing = Briefing(call, settings, shared.boundary, returns, self.is_conversation, call is shared.root)
         self.standing: Callable[[], showing.Views] | None = None  # in a session, the inputs that every message has
         self.types = b""  # stand-in classes for its namespace
+        self.tool_hooks = [hook for hook in call.hooks if overrides(hook, "call")]
         self.last_output = ""  # of this turn's cell, in case a hook rejects its outcome
         self._value_of = value_of
         self._handed_over: dict[str, Input] = {}  # as the last cell announced them

@@ -12,7 +12,7 @@ from invocant.core.frame import Frame
 from invocant.core.settings import Within
 from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
-from invocant.hooks.base import ToolCall, overrides, wrap
+from invocant.hooks.base import ToolCall, wrap
 from invocant.journal import events
 from invocant.replay.effects import Block, Claim
 from invocant.sandbox.boundary import building, keeping, operations, threads, tools
@@ -169,18 +169,18 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     # What is assigned is meant to be kept, and changed later.
     watched = op not in ("setattr", "view") and has_parts
     snapshot = Snapshot(boundary, request.copies) if watched else None
-    hooked = any(overrides(hook, "call") for hook in frame.call.hooks) if snapshot else False
+    hooks = frame.tool_hooks
     edited = False  # a hook has changed the arguments, perhaps to add what model code must not see
 
     def perform(final: ToolCall) -> Any:
         nonlocal snapshot, edited
         frame.stop.check()
         given = (*final.args, *final.kwargs.values())
-        if snapshot and hooked and (snapshot.changes() or not _are_last_of(given, request.copies)):
+        if snapshot and hooks and (snapshot.changes() or not _are_last_of(given, request.copies)):
             snapshot, edited = Snapshot(boundary, given), True
         shown = _arguments(final) if frame.journal.writer else ""
         frame.write(events.ToolStarted(claim.step, claim.key, final.name, op, lent.id, claim.inline, shown))
-        if not tools.is_repeatable(function, op) and not tools.reads_collection(lent, op):
+        if frame.journal.writer and not tools.is_repeatable(function, op) and not tools.reads_collection(lent, op):
             frame.journal.commit(sync=True)
         threads.guard_engines(Within)
         token = entered.set((within,))
@@ -198,12 +198,11 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         finally:
             entered.reset(token)
 
-    block = Block(frame.id, claim.step, lent.id)
     if op == "exit":
-        blocks.discard(block)
+        blocks.discard(Block(frame.id, claim.step, lent.id))
     result, failure = None, None
     try:
-        result = wrap(frame.call.hooks, "call", perform)(tool_call)
+        result = (wrap(hooks, "call", perform) if hooks else perform)(tool_call)
     except Exception as error:
         if not (error in raised or isinstance(error, Reject) or error is frame.stop.error):
             raise
@@ -211,7 +210,7 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     finally:
         raised.clear()
     if op == "enter" and not failure:
-        blocks.add(block, partial(_leave, frame, lent))
+        blocks.add(Block(frame.id, claim.step, lent.id), partial(_leave, frame, lent))
     try:
         return result, _note_changes(request, snapshot, edited) or failure
     finally:

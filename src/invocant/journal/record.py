@@ -17,6 +17,17 @@ if TYPE_CHECKING:
 MAX_ANSWERED = 100
 
 
+_ABOUT_A_CELL = (
+    events.ToolStarted,
+    events.EffectEnded,
+    events.SubCallStarted,
+    CellDone,
+    events.ClocksRead,
+    events.WentOutside,
+    events.CellLost,
+)
+
+
 class Effect(Struct):
     """A tool call or sub-call that a cell made."""
 
@@ -142,7 +153,12 @@ class Record(Struct):
             self.apply(logged)
 
     def apply(self, logged: Logged[RunEvent]) -> None:
-        match event := logged.event:
+        event = logged.event
+        if isinstance(event, _ABOUT_A_CELL):
+            if step := self.cell(event.step):
+                _apply_to_cell(step, event, logged.at)
+            return
+        match event:
             case Replied():
                 self.reply = event
                 self.final = False
@@ -150,17 +166,6 @@ class Record(Struct):
                 self._add(CellStep(self.count, event, logged.at))
             case TurnEnded():
                 self._end_turn(event)
-            case (
-                CellDone()
-                | events.ToolStarted()
-                | events.EffectEnded()
-                | events.SubCallStarted()
-                | events.ClocksRead()
-                | events.WentOutside()
-                | events.CellLost()
-            ):
-                if step := self.cell(event.step):
-                    _apply_to_cell(step, event, logged.at)
             case Opened():
                 self._open(logged.seq, event)
             case events.Notice():
@@ -237,16 +242,18 @@ class Record(Struct):
 
 def _apply_to_cell(step: CellStep, event: RunEvent, at: float) -> None:
     match event:
-        case CellDone():
-            step.done = event
-        case events.ToolStarted() | events.SubCallStarted():
-            is_tool_call = isinstance(event, events.ToolStarted) and event.op == "call"
-            step.effects[event.key] = Effect(event.name, event.inline, is_tool_call=is_tool_call)
+        case events.ToolStarted():
+            step.effects[event.key] = Effect(event.name, event.inline, is_tool_call=event.op == "call")
             step.last_effect = at
         case events.EffectEnded():
-            effect = step.effects.setdefault(event.key, Effect(event.name, inline=False))
+            effect = step.effects.get(event.key) or step.effects.setdefault(event.key, Effect(event.name, inline=False))
             effect.result = event.result
             effect.unknown = event.unknown
+        case events.SubCallStarted():
+            step.effects[event.key] = Effect(event.name, event.inline)
+            step.last_effect = at
+        case CellDone():
+            step.done = event
         case events.ClocksRead():
             for tape, reading in event.readings:
                 step.tapes.setdefault(tape, []).append(reading)

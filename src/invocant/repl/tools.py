@@ -66,8 +66,10 @@ class Tools:
 
 
 def _repeats(arguments: tuple[Any, ...]) -> list[tuple[sharing.Path, sharing.Path]]:
+    if ATOMS.issuperset(map(type, arguments)):
+        return []
     holders = [argument for argument in arguments if type(argument) not in ATOMS]
-    if not holders or (len(holders) == 1 and sharing.is_flat(holders[0])):
+    if len(holders) == 1 and sharing.is_flat(holders[0]):
         return []
     marked = sharing.mark(arguments, references.is_record)
     return [] if marked is arguments else list(marked.links)

@@ -101,7 +101,7 @@ class Arguments:
         self._checked: dict[int, Any] = {}
         declared = Any if self._shape and self._shape.hints else None
         match boundary.decode(data, declared, checked=self._checked, names=names):
-            case tuple(args), dict(kwargs), *repeats if all(isinstance(name, str) for name in kwargs):
+            case tuple(args), dict(kwargs), *repeats if not kwargs or all(isinstance(name, str) for name in kwargs):
                 self.args = args
                 self.kwargs = kwargs
                 self._repeats = repeats
