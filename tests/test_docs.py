@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("*/README.md")])
+PAGES += sorted(ROOT.glob("examples/*/README.md"))
 PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
 
 
 def examples(page):
-    found = re.findall(r"(<!-- not run: .*? -->\n)?^```python\n((?s:.*?))^```$", page.read_text(), re.M)
+    found = re.findall(r"(<!-- (?:not run:|from) .*? -->\n)?^```python\n((?s:.*?))^```$", page.read_text(), re.M)
     return [(code, not excuse) for excuse, code in found]
 
 
@@ -34,6 +35,18 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "example.py").write_text("\n".join(code for code, runs in examples(page) if runs))
     done = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guides/*.md")), ids=name)
+def test_a_guide_quotes_its_program_as_it_is(page):
+    def words(code):
+        return " ".join(code.split())
+
+    quotes = re.findall(r"<!-- from (.*?) -->\n```python\n((?s:.*?))^```$", page.read_text(), re.M)
+    assert quotes
+    for path, code in quotes:
+        for piece in re.split(r"(?m)^ *\.\.\.$", code):  # such a line stands for what is left out
+            assert words(piece) in words((ROOT / path).read_text())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
