@@ -124,10 +124,15 @@ def test_ctrl_c_stops_and_leaves_no_process(cli, answer):
     assert server.asked.wait(60)
     while isinstance(answer, str) and answer not in process.stderr.readline():
         assert process.poll() is None
-    family, parents = {str(process.pid)}, living()
-    for _ in range(4):
-        family |= {pid for pid, parent in parents.items() if parent in family}
-    assert len(family) > 2
+
+    def relatives():
+        found, parents = {str(process.pid)}, living()
+        for _ in range(4):
+            found |= {pid for pid, parent in parents.items() if parent in found}
+        return found
+
+    until(lambda: len(relatives()) > 2 or not isinstance(answer, str))  # the sandbox starts with the first code
+    family = relatives()
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
     assert process.stderr.read().endswith("To go on: invocant resume mine\n")

@@ -108,7 +108,7 @@ tools = dict(say=lambda pid: print(pid, flush=True))
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    program = f"{HEAD}import sys; invoke(Scripted(['return 1'])); print(*sys.modules)"
+    program = f"{HEAD}import sys; invoke(Scripted(['x = 1', 'return 1'])); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pydantic", "sqlalchemy", "rich", "numpy", "genai_prices", "asyncio"} & set(loaded)
 

@@ -50,7 +50,7 @@ def test_the_call_goes_on_with_its_inputs_and_earlier_variables(code, told):
 
 
 def test_printing_a_gigabyte_leaves_the_hosts_memory_flat():
-    play(["return 1"])
+    play(["return 1 + 1"])
     tracemalloc.start()
     try:
         replies = [

@@ -6,12 +6,13 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support.waiting import until
 
-from invocant import Sandbox, invoke
+from invocant import Run, Sandbox, invoke
 from invocant.errors import SandboxError
 from invocant.sandbox import process
 from invocant.testing import Scripted
@@ -113,7 +114,6 @@ def test_a_scratch_folder_starts_empty_and_private():
 @pytest.mark.parametrize(
     ("target", "name", "value", "cause"),
     [
-        (process, "LANDLOCK_ABI", 0, "Landlock is not available"),
         (sys, "executable", "/no/such/python", "/no/such/python"),
         (process, "BOOT", "import no_such_module", "no_such_module"),
         (
@@ -123,15 +123,26 @@ def test_a_scratch_folder_starts_empty_and_private():
             "self-check, confined code could read a file",
         ),
     ],
-    ids=["no Landlock", "no interpreter", "a broken install", "confinement that does nothing"],
+    ids=["no interpreter", "a broken install", "confinement that does nothing"],
 )
-def test_a_sandbox_that_cannot_start_is_an_error_before_any_model_call(
-    fresh_zygote, monkeypatch, target, name, value, cause
+def test_a_sandbox_that_cannot_start_is_an_error_before_any_code_runs(
+    fresh_zygote, monkeypatch, tmp_path, target, name, value, cause
 ):
-    model = Scripted(["return 1"])
+    model, calls = Scripted(["return note(1) or 1"]), []
+    job = partial(invoke, model, task="Anything", note=lambda n: calls.append(n))
     with monkeypatch.context() as patch:
         patch.setattr(target, name, value)
         with pytest.raises(SandboxError, match=rf"{cause}.*NoSandbox\(\)"):
+            job(Run("job", store=tmp_path / "store.db"))
+    assert not calls
+    assert job(Run("job", store=tmp_path / "store.db")) == 1  # with the one reply, which was kept
+
+
+def test_a_machine_without_landlock_is_an_error_before_any_model_call(monkeypatch):
+    model = Scripted(["return 1"])
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "LANDLOCK_ABI", 0)
+        with pytest.raises(SandboxError, match=r"Landlock is not available.*NoSandbox\(\)"):
             invoke(model, task="Anything")
     assert invoke(model, task="Anything") == 1  # the one reply was not used up
 
@@ -148,12 +159,12 @@ def test_a_dead_zygote_is_replaced(fresh_zygote, tmp_path, monkeypatch):
 
 
 def test_a_spare_that_was_killed_is_not_used(fresh_zygote):
-    run("return 1")
+    run("return 0 + 1")
     spare = process._zygotes[False].spares[0]
     pid = int.from_bytes(spare.socket.recv(4, socket.MSG_PEEK), sys.byteorder)
     spare.kill()
     until(lambda: gone(pid))
-    assert run("return 2") == 2
+    assert run("return 1 + 1") == 2
 
 
 def test_a_fork_of_the_host_has_sandboxes_of_its_own():

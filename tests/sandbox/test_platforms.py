@@ -59,7 +59,7 @@ def zygote(monkeypatch):
     """A zygote that is treated as on macOS."""
     monkeypatch.setattr(process, "AWAIT_RECEIPT", True)
     process._shut_down()
-    assert result_of("return 1", task="Start") == 1
+    assert result_of("return 0 + 1", task="Start") == 1
     yield process._zygotes[False]
     process._shut_down()
 

@@ -49,7 +49,7 @@ def test_waiting_responses_hold_nothing_and_each_goes_on_once_after_every_replic
     (tmp_path / "app.py").write_text(APP)
     arguments = "app.py", "--store", store_url, "--concurrency", 2
     first, responses = replica(*arguments), []
-    assert first.client().responses.create(input="return 'warm'").output_text == "warm"
+    assert first.client().responses.create(input="return str('warm')").output_text == "warm"
     server = psutil.Process(first.process.pid)
     idle = len(server.children(recursive=True)) + 1, server.num_threads()  # a spare sandbox may be on its way
     for n in range(6):

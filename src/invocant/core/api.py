@@ -165,7 +165,7 @@ def _jobs(
     batch: list[Arguments], elsewhere: "Callable[[Arguments, Place], Any] | None" = None
 ) -> Iterator[list[Callable[[], Any]]]:
     """A function for each call, which runs it in its place."""
-    # Only now, so that these load while the sandbox, which the arguments have asked for, is starting.
+    # Only now, so that these load while the sandbox is starting, if the arguments have asked for it.
     load("core.places")
     from invocant.core.places import places_of
     from invocant.core.root import Root

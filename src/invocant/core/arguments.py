@@ -52,7 +52,9 @@ class Arguments:
     def __post_init__(self) -> None:
         if self.settings.within:
             self.boundary.outer = self.settings.within.boundary
-        self.settings.backend.warm(has_tables(self.inputs))
+        backend, tables = self.settings.backend, has_tables(self.inputs)
+        if tables or not backend.can_start_late or any(isinstance(x, Path | File) for x in self.inputs.values()):
+            backend.warm(tables)
         try:
             self.returns_text = None if self.returns is None else returns.describe(self.returns)
         except TypeError as error:

@@ -17,9 +17,11 @@ from invocant.journal.callid import SESSION, CallId, MessageKey
 from invocant.journal.events import Ended
 from invocant.journal.journal import Journal
 from invocant.options import Option
+from invocant.replay.deferral import needs_no_sandbox
 from invocant.replay.identity.marks import Identity, data_digest
 from invocant.sandbox.boundary.lending import Boundary
 from invocant.values.history import USER
+from invocant.values.kinds import FUNCTIONS
 from invocant.values.preview import is_instruction
 
 MAX_VARIABLES = 2_000  # characters of their names and types that are kept for `/vars`
@@ -39,6 +41,7 @@ class SessionMessage(Root):
         self._record = journal.records[SESSION]
         self._earlier_end = _earlier_end(journal, name)
         self._variables = ""  # after the message
+        self._earlier_variables = self._record.end.variables if self._record.end else ""
         id = self._earlier_end.id if self._earlier_end else _id_of(arguments, journal, name)
         if id.message.inputs not in ("", data_digest(arguments.identity.marks)):
             raise UsageError("This MessageId was used for another message. Give each message its own.")
@@ -81,8 +84,11 @@ class SessionMessage(Root):
         except GaveUp:
             self.namespace.save()
             raise
-        self._variables = self.namespace.variables()[:MAX_VARIABLES]
-        self.namespace.save()
+        if self.namespace.tree.starts:
+            self._variables = self.namespace.variables()[:MAX_VARIABLES]
+            self.namespace.save()
+        else:
+            self._variables = _with_inputs(self._earlier_variables, frame.call.inputs)[:MAX_VARIABLES]
         return result
 
     def on_failure(self, error: BaseException) -> None:
@@ -97,6 +103,8 @@ class SessionMessage(Root):
         self.journal.append(SESSION, ended.changed(variables=self._variables))
         if ended.final and record.checkpoint:
             self.journal.save(rebase=SESSION if record.checkpoint.steps == record.count else None)
+        elif ended.final and needs_no_sandbox(record):
+            self.journal.save(rebase=SESSION)
 
     def _standing(self, frame: Frame) -> showing.Views:
         """The presets, for a fresh window. They share the room with this message's inputs."""
@@ -153,6 +161,14 @@ def _was_cut_short(arguments: Arguments, journal: Journal) -> bool:
         return last.name == arguments.digest_in_version_1()
     differing = {place for place, _ in record.marks.items() ^ arguments.identity.marks.items()}
     return differing <= journal.changing
+
+
+def _with_inputs(variables: str, inputs: dict[str, Any]) -> str:
+    """The variables of a session in which no code has run, listed as the sandbox would list them."""
+    listed = {item.partition(" ")[0]: item for item in variables.split(", ") if item}
+    for name, value in inputs.items():
+        listed[name] = f"{name} ({'Function' if isinstance(value, FUNCTIONS) else type(value).__name__})"
+    return ", ".join(listed.values())
 
 
 def _note_changes(journal: Journal, identity: Identity, at_last: bool = False) -> None:

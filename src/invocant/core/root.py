@@ -1,4 +1,4 @@
-"""A call that the host makes. It gets a sandbox of its own."""
+"""A call that the host makes. It gets a sandbox of its own, if it needs one."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -140,7 +140,6 @@ class Root(Lifecycle):
             self.begin(frame, self._opened(frame, attempt, packed, stamps))
         elif changed := [path for path, stamp in stamps.items() if frame.record.stamps.get(path) != stamp]:
             frame.write(events.Notice(prompt.note("changed", names=", ".join(changed[:20])), stamps))
-        frame.namespace.tree.start()
         frame.namespace.sync()
 
     def begin(self, frame: Frame, opened: events.Opened) -> None:

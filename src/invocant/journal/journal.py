@@ -140,6 +140,13 @@ class Journal:
         in_memory = (step.opened for step in self._opens(root) if step.seq == seq)
         return next(in_memory, None) or next(self.stored(Opened, call=root, after=seq - 1, upto=seq), None)
 
+    def skipped_opens(self, root: CallId) -> Iterator[OpenStep]:
+        """Those before the base. A session that has needed no sandbox has no checkpoint that holds their inputs."""
+        seq, base = self._base
+        if self.store and base.record and base.call == root:
+            for entry in self.store.entries(self.id, kinds=[Opened.kind], call=root, upto=seq):
+                yield OpenStep(entry.seq, Opened.of(entry))
+
     def input_of(self, root: CallId, name: str) -> bytes | None:
         """An input as the host last gave it, unless the call has handed over since."""
         in_memory = [step.opened for step in reversed(self._opens(root))]

@@ -11,6 +11,8 @@ from invocant.errors import SandboxError, StoreError
 from invocant.journal.callid import SESSION, CallId
 from invocant.journal.events import CellDone
 from invocant.journal.record import Checkpoint
+from invocant.replay import literal
+from invocant.replay.deferral import needs_no_sandbox
 from invocant.replay.namespace import Namespace
 from invocant.replay.notices import notice
 from invocant.replay.tree import COSTLY, SinceCheckpoint, Tree
@@ -35,7 +37,12 @@ class RootNamespace(Namespace):
         self._failed_restores = 0
 
     def sync(self, upto: int | None = None) -> None:
-        self._guarded(partial(super().sync, upto))
+        tree = self.tree
+        if not tree.starts and tree.backend.can_start_late and needs_no_sandbox(self.record):
+            tree.backend.check()
+            self._next = self.record.settled if upto is None else upto
+        else:
+            self._guarded(partial(super().sync, upto))
 
     def variables(self) -> str:
         return self._guarded(super().variables)
@@ -103,7 +110,14 @@ class RootNamespace(Namespace):
             warnings.warn(f"What model code was writing may be incomplete: {problem}", stacklevel=1)
 
     def _finish(self, number: int) -> CellDone:
-        return self._guarded(partial(super()._finish, number))
+        step = self.record.cell(number)
+        assert step
+        if self.tree.starts or not (ran := literal.outcome(step.cell.code)):
+            return self._guarded(partial(super()._finish, number))
+        if not step.done:
+            self.write(CellDone(number, ran.status, ran.text, value=ran.value))
+        assert step.done
+        return step.done
 
     def _copy_wanted(self) -> protocol.Copy:
         return "required"
@@ -113,6 +127,9 @@ class RootNamespace(Namespace):
     def _replay(self, upto: int) -> None:
         if not self._played and self.record.checkpoint:
             self._restore(self.record.checkpoint)
+        elif not self._played:
+            for step in self.journal.skipped_opens(self.id):
+                self._open(step)
         super()._replay(upto)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -169,7 +186,10 @@ class RootNamespace(Namespace):
     # Losing the sandbox.
 
     def _guarded(self, action: Callable[[], T]) -> T:
-        """If the sandbox is lost during the action, start another and try again: each action begins with a replay."""
+        """Do it in a sandbox. If that is lost, start another and try again: each action begins with a replay."""
+        if not self.tree.starts:
+            self.tree.start()
+            self.stop.check()  # a stop that came meanwhile had nothing to kill
         while True:
             try:
                 result = action()

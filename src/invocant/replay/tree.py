@@ -32,7 +32,6 @@ class SinceCheckpoint:
 
 class Tree:
     link: Link
-    survey: Survey  # for the paths that model code passes on
 
     def __init__(self, journal: Journal, root: CallId, backend: Backend, handle: Handler, copies: bool) -> None:
         """`handle` answers the sandbox's questions. With `copies`, hooks want to see the values of sub-calls."""
@@ -49,14 +48,14 @@ class Tree:
         self.has_lingered = False  # a thread has outlived its cell
         self.has_unsaved = False  # variables that neither the checkpoint nor a replay is sure to bring back
         self.starts = 0  # of a sandbox
+        self.survey = Survey(backend, list, tables=False)  # for the paths that model code passes on
         self._handle = handle
 
     def start(self) -> None:
         record = self.journal.records[self.root]
         grants = [path for path in map(Path, record.grants) if path.exists()]
         self.link = Link(self.backend, grants, record.tables, self._handle, self._before_act)
-        if self.starts:
-            self.survey.close()
+        self.survey.close()
         self.survey = Survey(self.backend, partial(_readable, self.backend, grants, self.link.scratch), record.tables)
         self.starts += 1
         self.link.nudge(protocol.Setup(record.seed, self.copies))
@@ -67,12 +66,15 @@ class Tree:
 
     def close(self, patience: float) -> None:
         """Wait this many seconds, at most, for the requests and tool calls in flight to be recorded."""
-        if hasattr(self, "link"):
-            self.link.close()
+        if not hasattr(self, "link"):
             self.survey.close()
-            self.link.settle(patience)
+            vars(self).pop("_handle", None)
+            return
+        self.link.close()
+        self.survey.close()
+        self.link.settle(patience)
         self.blocks.leave_all()
-        if hasattr(self, "link") and not self.link.channel.busy:
+        if not self.link.channel.busy:
             del self.link, self._handle  # or the inputs would stay in memory until the next full collection
 
     def quiet_moment(self, questions: int) -> Moment | None:

@@ -65,6 +65,13 @@ class Backend(Protocol):
     def can_be_lost(self) -> bool:
         """Whether a REPL can end while the host lives on."""
 
+    @property
+    def can_start_late(self) -> bool:
+        """Whether it is the same, and worth it, to start a REPL only when code needs one."""
+
+    def check(self) -> None:
+        """Raise `SandboxError` if it is plain, without starting a REPL, that none could start."""
+
     def may_write(self, path: Path) -> bool: ...
 
     def writable_parts(self, paths: list[str]) -> list[str]:
@@ -101,6 +108,13 @@ class Confined(Struct, frozen=True):
     @property
     def can_act(self) -> bool:
         return bool(self.policy.write or self.policy.network or self.policy.subprocess)
+
+    @property
+    def can_start_late(self) -> bool:
+        return not (self.policy.read or self.policy.write)  # a grant is of the file that its path names now
+
+    def check(self) -> None:
+        process.check_system()
 
     def may_write(self, path: Path) -> bool:
         return any(path.resolve().is_relative_to(folder) for folder in self.policy.write)
@@ -156,6 +170,10 @@ class InThread(Struct, frozen=True):
     grants = None
     can_act = True
     can_be_lost = False
+    can_start_late = False
+
+    def check(self) -> None:
+        pass
 
     def may_write(self, path: Path) -> bool:
         return True

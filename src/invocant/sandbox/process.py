@@ -189,8 +189,7 @@ def read_ending(watcher: socket.socket) -> tuple[int, str]:
 class Zygote:
     def __init__(self, tables: bool) -> None:
         """With `tables` it imports pandas, which saves each fork a second and costs it a few milliseconds."""
-        if sys.platform not in ("linux", "darwin"):
-            raise OSError(f"it needs Linux or macOS, not {sys.platform}")
+        _check_platform()
         self.owner, self.temp = os.getpid(), os.path.realpath(tempfile.gettempdir())
         environment = ENVIRONMENT | {name: os.environ[name] for name in INHERITED if name in os.environ}
         environment["PATH"] = f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"
@@ -293,9 +292,30 @@ def start(spec: Spec, streams: Sequence[int] = (), tables: bool = False) -> Proc
             process.close()
         return _start_afresh(zygote, spec, streams)
     except OSError as error:
-        raise SandboxError(
-            f"The sandbox could not start: {error}. To run model code with no protection, pass NoSandbox()."
-        ) from error
+        raise _cannot_start(error) from error
+
+
+def check_system() -> None:
+    """The usual reasons why no sandbox can start, which take no process to find."""
+    try:
+        _check_platform()
+        if sys.platform == "linux":
+            from invocant.sandbox.confine import linux
+
+            linux.usable_abi(LANDLOCK_ABI)
+    except OSError as error:
+        raise _cannot_start(error) from error
+
+
+def _check_platform() -> None:
+    if sys.platform not in ("linux", "darwin"):
+        raise OSError(f"it needs Linux or macOS, not {sys.platform}")
+
+
+def _cannot_start(error: OSError) -> SandboxError:
+    return SandboxError(
+        f"The sandbox could not start: {error}. To run model code with no protection, pass NoSandbox()."
+    )
 
 
 def _start_afresh(zygote: Zygote, spec: Spec, streams: Sequence[int]) -> Process:

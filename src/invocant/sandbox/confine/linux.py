@@ -50,8 +50,8 @@ def landlock_abi() -> int:
         return 0
 
 
-def usable_abi(spec: Spec) -> int:
-    if not (abi := min(landlock_abi(), spec.landlock_abi)):
+def usable_abi(newest: int) -> int:
+    if not (abi := min(landlock_abi(), newest)):
         raise OSError(NO_LANDLOCK)
     return abi
 
@@ -99,12 +99,12 @@ def confine(spec: Spec, scratch: str, companions: tuple[str, ...], tag: int) -> 
     header = struct.pack("Ii", 0x20080522, 0)
     if libc.capset(header, struct.pack("6I", kept, kept, 0, 0, 0, 0)):  # it may not have had that one
         call("capset", header, bytes(24))
-    return restrict_calls(spec, usable_abi(spec))
+    return restrict_calls(spec, usable_abi(spec.landlock_abi))
 
 
 def confine_files(spec: Spec, scratch: str, companions: tuple[str, ...] = ()) -> None:
     """`companions` are files to read if they are still there."""
-    abi = usable_abi(spec)
+    abi = usable_abi(spec.landlock_abi)
     handled = (1 << min(12 + abi, 15)) - 1  # ABI 2 adds moves between folders, ABI 3 truncation
     attributes = struct.pack("QQQ", handled, 0, SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = call("syscall", CREATE_RULESET, attributes, len(attributes), 0)

@@ -104,6 +104,13 @@ def decode_data(data: bytes) -> Any:
     return decode(data, refuse)
 
 
+def forms_in(data: bytes) -> list[forms.Form]:
+    """Those that an encoded value uses. Nothing is built, so no library is imported."""
+    codes: set[int] = set()
+    msgpack.unpackb(data, ext_hook=lambda code, _: codes.add(code), unicode_errors="surrogatepass")
+    return [forms.BY_CODE[code] for code in codes if code]
+
+
 def _leaves(items: Collection[Any], depth: int) -> Collection[Any] | None:
     """All that `items` holds, if that is only scalars or rows of scalars. These need no walk in Python."""
     kinds = set(map(type, items))

@@ -33,6 +33,10 @@ class Form(NamedTuple):
     head: int = 0
     costly: bool = False
 
+    @property
+    def is_standard(self) -> bool:
+        return self.module in sys.stdlib_module_names
+
     def kind(self) -> Any:
         return getattr(import_module(self.module), self.name)
 
