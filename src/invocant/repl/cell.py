@@ -25,6 +25,7 @@ _IMPORTS = {name: f"import {name}" for name in _MODULES}
 _IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "defaultdict")}
 _IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "pl": "import polars as pl"}
 _IMPORTS |= {"Path": "from pathlib import Path", "plt": "import matplotlib.pyplot as plt"}
+_USED = re.compile(r"(?<![\w.])\w++(?=[.(])")  # compiled once in the zygote, and not in every sandbox
 _IF_UNBOUND = "try: {!r} in globals() or exec({!r}, globals())\nexcept ImportError: pass"
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 _NO_ARGUMENTS = ast.arguments([], [], None, [], [], None, [])
@@ -110,7 +111,7 @@ def build(source: str) -> tuple[CodeType, set[str]]:
     body = [top.visit(node) for node in body]
     if echoes:
         body[-1] = _result("done", body[-1].value, at=body[-1])
-    used = set() if is_literal else set(re.findall(r"(?<![\w.])\w++(?=[.(])", source))
+    used = set() if is_literal else set(_USED.findall(source))
     for name in sorted((_IMPORTS.keys() - top.names) & used):
         body[:0] = ast.parse(_IF_UNBOUND.format(name, _IMPORTS[name])).body
     start = ast.Global(sorted(top.names), **_FIRST_LINE) if top.names else ast.Pass(**_FIRST_LINE)

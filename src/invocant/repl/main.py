@@ -10,6 +10,7 @@ from typing import Any
 
 from invocant.repl import determinism, inplace, plots
 from invocant.repl.kernel import Kernel
+from invocant.repl.runtime import own_builtins
 from invocant.repl.state import current
 
 
@@ -18,6 +19,7 @@ def prepare() -> None:
     threading.stack_size(2**19)  # the memory limit counts stacks
     determinism.install()
     inplace.refuse_others()
+    own_builtins()
 
 
 def _forked(kernel: Kernel, socket_fd: int) -> None:

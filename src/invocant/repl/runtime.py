@@ -23,6 +23,12 @@ from invocant.values.protocol import A, EffectResult, Question
 T = TypeVar("T")
 
 
+@functools.cache
+def own_builtins() -> dict[str, Any]:
+    """For a process's only REPL. The zygote makes the copy: in a fork, that would copy the page of each builtin."""
+    return dict(vars(builtins))
+
+
 class Runtime:
     channel: Channel
 
@@ -38,7 +44,8 @@ class Runtime:
         self.files = Transfers(self)
         self.resolve = functools.partial(references.resolve, self)
         self.stdout = Stream(self.write)
-        self.builtins: dict[str, Any] = vars(builtins) | {kind.__name__: kind for kind in exceptions.NAMED}
+        self.builtins = own_builtins() if scratch else dict(vars(builtins))
+        self.builtins |= {kind.__name__: kind for kind in exceptions.NAMED}
         self.builtins |= self.tools.builtins() | {"File": File}
         self.builtins["notes"] = ""  # so that `notes += ...` works the first time
         if scratch:
