@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 ANSWER = "The 9:40 from platform two gets you there before noon, with one change."
+COMPUTED = f"<run>\nreturn str({ANSWER!r})\n</run>"
 
 
 async def read_message(reader):
@@ -34,16 +35,18 @@ def message(start, body):
 
 class Bench:
     delay, barrier = 0.2, None
+    reply = ANSWER
 
     async def model(self, reader, writer):
         with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
             while True:
                 _, body = await read_message(reader)
-                if self.barrier:
+                turns = json.loads(body)["messages"]
+                if self.barrier and any(turn["role"] == "assistant" for turn in turns):
                     await self.barrier.wait()
                 await asyncio.sleep(self.delay)
-                tokens = sum(len(turn["content"]) for turn in json.loads(body)["messages"]) // 4
-                choice = {"message": {"content": f"return {ANSWER!r}"}, "finish_reason": "stop"}
+                tokens = sum(len(turn["content"]) for turn in turns) // 4
+                choice = {"message": {"content": self.reply}, "finish_reason": "stop"}
                 usage = {"prompt_tokens": tokens, "completion_tokens": 20}
                 writer.write(message("HTTP/1.1 200 OK", {"choices": [choice], "usage": usage}))
 
@@ -90,7 +93,8 @@ class Bench:
 
 
 async def sessions(bench):
-    """The model holds its first replies until all 500 sandboxes are alive."""
+    """Each message runs code. The model holds its second replies until all 500 sandboxes are alive."""
+    bench.reply = COMPUTED
     bench.barrier = barrier = asyncio.Barrier(501)
     work = asyncio.create_task(bench.crowd(True, 500, 3))
     while barrier.n_waiting < 500 and not work.done():
@@ -104,19 +108,23 @@ async def sessions(bench):
 
 
 async def rate(bench):
-    for stateful, clients in ((False, 80), (True, 40)):
-        cpu, own, began = bench.cpu(), time.process_time(), time.perf_counter()
-        await bench.crowd(stateful, clients, 12)
-        seconds, count = time.perf_counter() - began, clients * 12
-        each, own = (bench.cpu() - cpu) / count * 1000, (time.process_time() - own) / count * 1000
-        print(
-            f"stateful={stateful}: {count / seconds:.0f} a second; CPU ms each: {each:.1f}, and {own:.1f} for the rig"
-        )
+    """A client makes at most five requests a second, since the model takes 200 ms. There are more than enough."""
+    for answer, reply in ("prose", ANSWER), ("computed", COMPUTED):
+        bench.reply = reply
+        await bench.crowd(True, 2, 2)
+        for api, clients in ("stateless", 200), ("stateful", 80):
+            cpu, own, began = bench.cpu(), time.process_time(), time.perf_counter()
+            await bench.crowd(api == "stateful", clients, 12)
+            seconds, count = time.perf_counter() - began, clients * 12
+            each, own = (bench.cpu() - cpu) / count * 1000, (time.process_time() - own) / count * 1000
+            print(
+                f"{api}, {answer}: {count / seconds:.0f} a second; CPU ms each: {each:.1f}, and {own:.1f} for the rig"
+            )
 
 
 async def memory(bench):
-    """20,000 requests with no delay, a tenth of them stateful."""
-    bench.delay = 0
+    """20,000 requests with no delay, a tenth of them stateful. Each runs code."""
+    bench.delay, bench.reply = 0, COMPUTED
     for done in range(2_000, 20_001, 2_000):
         await asyncio.gather(bench.crowd(False, 18, 100), bench.crowd(True, 2, 100))
         await asyncio.sleep(0.5)
