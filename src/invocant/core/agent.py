@@ -161,11 +161,9 @@ class Session(Generic[Preset]):
         with waiting.follow(*arguments.settings.stops):
             meta = {"title": str(message)[:200]}
             writer = self.store.writer(self.id, "session", meta=meta, owner=self.owner, wait=math.inf, stop=waiting)
-        try:
-            self._check()
-        except BaseException:
+        if writer.owner != self.owner:
             writer.close(sync=False)
-            raise
+            raise self._has_another_owner()
         error = None
         try:
             writer.update(status="running")
@@ -243,4 +241,7 @@ class Session(Generic[Preset]):
         if (info := self.store.info(self.id)) and info.kind != "session":
             raise UsageError(f"{self.id!r} is a {info.kind}, not a session.")
         if info and info.owner != self.owner:
-            raise UsageError(f"The session {self.id!r} has another owner. Open it with the owner= that made it.")
+            raise self._has_another_owner()
+
+    def _has_another_owner(self) -> UsageError:
+        return UsageError(f"The session {self.id!r} has another owner. Open it with the owner= that made it.")

@@ -24,10 +24,14 @@ class Info:
 
     def summary(self, shape: type[Summary]) -> Summary:
         """`meta`, with named fields."""
-        try:
-            return msgspec.convert(self.meta, shape)
-        except msgspec.ValidationError as error:
-            raise StoreError(f"The store is damaged: the summary of {self.id!r} is not valid: {error}") from None
+        return summary_of(self.id, self.meta, shape)
+
+
+def summary_of(id: str, meta: dict[str, Any], shape: type[Summary]) -> Summary:
+    try:
+        return msgspec.convert(meta, shape)
+    except msgspec.ValidationError as error:
+        raise StoreError(f"The store is damaged: the summary of {id!r} is not valid: {error}") from None
 
 
 @dataclass(frozen=True, slots=True)

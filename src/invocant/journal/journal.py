@@ -212,7 +212,8 @@ class Journal:
             self.records[base.call] = Record.of(base.record)
             self.preamble = base.preamble
             self.bills.total = base.total.usage()
-        for entry in store.entries(self.id, after=after):
+        is_all_in_the_base = self.writer and self.writer.seq == after
+        for entry in () if is_all_in_the_base else store.entries(self.id, after=after):
             self.last_time = entry.at
             if logged := events.parse(entry):
                 self._apply(logged)

@@ -56,7 +56,7 @@ class Format(Schema):
 
 
 class Text(Body):
-    format: Format = Format()
+    format: Format = Field(default_factory=Format)
     verbosity: Hint = None
 
 
@@ -68,7 +68,7 @@ class StreamOptions(Body):
 
 class Asking(Body):
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
+    stream_options: StreamOptions = Field(default_factory=StreamOptions)
     metadata: Metadata = {}
     stop: Annotated[Items[StopText], Field(max_length=16), _OneOrMore] = []
     tools: Items[dict[str, Any]] = []  # offered, and never called
@@ -109,7 +109,7 @@ class Asking(Body):
 
 class ChatBody(Asking):
     messages: Items[Message]
-    response_format: Format = Format()
+    response_format: Format = Field(default_factory=Format)
     n: Literal[1] = 1
     logprobs: Literal[False] = False
     modalities: Items[Literal["text"]] = []
@@ -135,7 +135,7 @@ class ResponseBody(Asking):
     instructions: str = ""
     previous_response_id: str = ""
     conversation: str | Reference = ""
-    text: Text = Text()
+    text: Text = Field(default_factory=Text)
     background: bool = False
     store: bool = True
     max_output_tokens: Limit = None

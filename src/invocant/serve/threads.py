@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from invocant.journal.event import Event
+from invocant.journal.info import summary_of
 from invocant.journal.store import Busy, Info, Store
 from invocant.serve.order import Order, new_id, session_of
 from invocant.serve.refusal import Refusal, missing
@@ -80,8 +81,7 @@ class Threads:
         """The order, queued for a thread's session. With `after`, None unless that response is still the last."""
         writer = self._store.writer(thread, KIND, wait=WAIT)
         try:
-            info = self._store.info(thread)
-            summary = info.summary(ThreadSummary) if info else ThreadSummary()
+            summary = summary_of(thread, writer.meta, ThreadSummary)
             if writer.seq and not summary.gone:
                 if after and summary.queue[-1:] != [after]:
                     return None

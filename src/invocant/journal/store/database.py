@@ -10,7 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -56,9 +56,9 @@ class Database:
         self.engine = sa.create_engine(
             url, poolclass=sa.QueuePool, pool_size=POOL, max_overflow=0, pool_timeout=TIMEOUT, **options
         )
-        self._dialect = import_module(f"sqlalchemy.dialects.{self.engine.name}")
         self._adopted = False
-        weakref.finalize(self, self.engine.dispose)
+        self._idle: dict[bool, sa.Connection] = {}  # kept out of the pool, by whether they write
+        weakref.finalize(self, _disconnect, self.engine, self._idle)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -75,7 +75,7 @@ class Database:
             connection.commit()
 
     def insert_new(self, table: sa.Table) -> Any:
-        return self._dialect.insert(table).on_conflict_do_nothing()
+        return _insert_new(self.engine.name, table)
 
     def prepare(self, create: bool) -> None:
         """Check the format, and bring the tables up to date."""
@@ -189,8 +189,15 @@ class SQLite(Database):
         try:
             if self._identity() != self._file:
                 raise OSError("its file was deleted or replaced while open")
-            with self.engine.connect() as connection:
+            # Each turn keeps its connection, since taking one from the pool costs more than most statements do.
+            connection = self._idle.pop(write, None) or self.engine.connect()
+            try:
                 yield connection
+                connection.rollback()
+            except BaseException:
+                connection.close()
+                raise
+            self._idle[write] = connection
         finally:
             self._turns[write].release()
 
@@ -233,6 +240,7 @@ class SQLite(Database):
         with self._turns[0], self._turns[1], suppress(sa.exc.SQLAlchemyError):
             self._file = (-1, -1)  # the inode's number may be used again
             # The old file's log still has the name that the new file will look for, and would corrupt it.
+            _put_back(self._idle)
             if self.engine.pool.checkedin():  # type: ignore[attr-defined]
                 with self.engine.connect() as connection:
                     connection.exec_driver_sql(_EMPTY_LOG)
@@ -243,7 +251,7 @@ class SQLite(Database):
         # A child that inherits an open connection believes that it holds the parent's file locks.
         for turn in self._turns:
             stack.enter_context(turn)
-        self.engine.dispose()
+        _disconnect(self.engine, self._idle)
 
 
 class PostgreSQL(Database):
@@ -289,6 +297,22 @@ class PostgreSQL(Database):
 
 _VERSION = f"SELECT version_num FROM {schema.VERSION_TABLE}"
 _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
+
+
+@cache
+def _insert_new(dialect: str, table: sa.Table) -> Any:
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table).on_conflict_do_nothing()
+
+
+def _put_back(idle: dict[bool, sa.Connection]) -> None:
+    for write in list(idle):
+        if connection := idle.pop(write, None):
+            connection.close()
+
+
+def _disconnect(engine: sa.Engine, idle: dict[bool, sa.Connection]) -> None:
+    _put_back(idle)
+    engine.dispose()
 
 
 def _before_fork() -> None:

@@ -1,6 +1,6 @@
 """The tables of the current format. A change here needs a migration and a new `VERSION`."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 from invocant.errors import UsageError
 
@@ -9,7 +9,6 @@ VERSION_TABLE = "invocant_version"
 MAX_NAME = 256  # escaped, this still fits in a PostgreSQL index
 
 metadata = MetaData()
-_HAS_SUBJECT = text("subject IS NOT NULL")
 
 journals = Table(
     "invocant_journals",
@@ -34,7 +33,8 @@ journals = Table(
     Index("invocant_journals_kind", "kind", "number"),
     Index("invocant_journals_owner", "owner", "number"),
     Index("invocant_journals_status", "status", "number"),
-    Index("invocant_journals_subject", "subject", "number", sqlite_where=_HAS_SUBJECT, postgresql_where=_HAS_SUBJECT),
+    # The migration leaves out the rows with no subject. To say so here would import PostgreSQL's dialect for everyone.
+    Index("invocant_journals_subject", "subject", "number"),
     sqlite_autoincrement=True,  # a reader must never follow a deleted journal's number into a new one
 )
 

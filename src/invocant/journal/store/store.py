@@ -55,6 +55,11 @@ def _take(clock: sa.ColumnElement[float]) -> sa.Update:
     return journals.update().where(_NAMED).values(expires=clock + SECONDS)
 
 
+@cache
+def _create(insert: sa.Insert, clock: sa.ColumnElement[float]) -> Any:
+    return insert.values(expires=clock + SECONDS).returning(journals.c.number)
+
+
 @lru_cache(maxsize=64)
 def _page(where: sa.ColumnElement[bool], reverse: bool, size: int) -> Any:
     seq = entries.c.seq
@@ -113,9 +118,8 @@ class Store:
             with database.write(sync=False) as connection:
                 journal = self._locked(connection, id)
                 if journal is None:
-                    taken = {"lease": lease.token, "expires": database.clock + SECONDS}
-                    insert = database.insert_new(journals).values(taken).returning(journals.c.number)
-                    if number := connection.scalar(insert, new):
+                    insert = _create(database.insert_new(journals), database.clock)
+                    if number := connection.scalar(insert, new | {"lease": lease.token}):
                         return new | {"number": number}
                     return None  # another process has just created it
                 if journal["kind"] != new["kind"]:
@@ -424,11 +428,17 @@ class _Altered(Exception):
 
 def _filters(kinds: Iterable[str] | None, call: str | None) -> list[sa.ColumnElement[bool]]:
     """Conditions that together select the entries, each of which one index serves in order."""
-    names = None if kinds is None else {escape(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)}
+    names = None if kinds is None else frozenset(map(escape, [kinds] if isinstance(kinds, str) else kinds))
+    return _conditions(names, None if call is None else escape(call))
+
+
+@lru_cache(maxsize=64)
+def _conditions(names: frozenset[str] | None, call: str | None) -> list[sa.ColumnElement[bool]]:
+    """The same objects each time, so that `_page` knows them."""
     if call is None:
         return [sa.true()] if names is None else [entries.c.kind == name for name in names]
-    of_kind = sa.true() if names is None else (entries.c.kind + "").in_(names)  # `+ ""` rules out the kind's index
-    return [(entries.c.call == escape(call)) & of_kind]
+    of_kind = sa.true() if names is None else (entries.c.kind + "").in_(sorted(names))  # `+ ""` rules out an index
+    return [(entries.c.call == call) & of_kind]
 
 
 def _join(rows: list[Row]) -> bytes:

@@ -14,10 +14,12 @@ from invocant.journal.entry import Entry
 from invocant.journal.store import payload, words
 from invocant.journal.store.chain import Chain, Row
 from invocant.journal.store.lease import SECONDS, Lease
-from invocant.journal.store.schema import MAX_NAME, blobs, checkpoints, entries, escape, journals, uses
+from invocant.journal.store.schema import MAX_NAME, blobs, checkpoints, entries, escape, journals, unescape, uses
 from invocant.values.attachments import File
 
 _APPEND = entries.insert()
+_ADD_CHECKPOINT = checkpoints.insert()
+_DROP_CHECKPOINT = checkpoints.delete().where(checkpoints.c.journal == sa.bindparam("number"))
 
 
 class _Blob(NamedTuple):
@@ -58,13 +60,14 @@ class Writer:
     def __init__(self, lease: Lease, chain: Chain, journal: Row):
         self.id = lease.id
         self.seq: int = journal["length"]
+        self.owner = unescape(journal["owner"])
         self._lease = lease
         self._chain = chain
         self._journal = journal
         self._head: bytes = journal["head"]
-        self._meta = payload.unpack(journal["meta"])
+        self.meta: dict[str, Any] = payload.unpack(journal["meta"])  # the summary, which `update` changes
         self._stored = self.seq
-        self._batch = _Batch(texts=[] if self.seq else words.of_summary(self._meta))
+        self._batch = _Batch(texts=[] if self.seq else words.of_summary(self.meta))
         # Counts of changes, which tell a commit if another did its work.
         self._changes = 0
         self._written = 0
@@ -100,9 +103,9 @@ class Writer:
         """Merge into the summary that listings show. It is outside the chain."""
         with self._buffering:
             self._change()
-            self._batch.columns.update(summary(self._meta | meta))
+            self._batch.columns.update(summary(self.meta | meta))
             self._batch.texts += words.of_summary(meta)
-            self._meta |= meta
+            self.meta |= meta
 
     def index(self, text: str) -> None:
         """Let `Store.search` find the journal by these words too."""
@@ -191,9 +194,9 @@ class Writer:
         if batch.checkpoint:
             seq, head, value = batch.checkpoint
             common = {"journal": number, "seq": seq, "seal": self._chain.checkpoint(head, seq, value)}
-            connection.execute(checkpoints.delete().where(checkpoints.c.journal == number))
+            connection.execute(_DROP_CHECKPOINT, {"number": number})
             for part in payload.parts(value):
-                connection.execute(checkpoints.insert(), common | part)
+                connection.execute(_ADD_CHECKPOINT, common | part)
 
 
 @cache
