@@ -230,6 +230,14 @@ def test_items_whose_ids_and_times_are_drawn_afresh_are_not_taken_for_new_ones(s
         loop(store, [1, 2, 3], job)
 
 
+@pytest.mark.parametrize("fields", [lambda n: {"ref": f"AB12C{n}"}, lambda n: {"made": datetime(2020, 1, n)}])
+def test_an_item_is_known_by_its_code_or_its_time_when_all_else_has_changed(store, fields):
+    loop(store, [1, 2], lambda n: Settings(euros=n, **fields(n)))
+    with pytest.raises(errors.OtherInputs, match=r"`thing\.euros` changed"):
+        loop(store, [1, 2], lambda n: Settings(euros=n + 10, **fields(n)))
+    assert loop(store, [3], lambda n: Settings(euros=n, **fields(n))) == ([3], [3])
+
+
 def test_a_stream_that_the_call_has_read_is_still_compared(store, tmp_path):
     file = tmp_path / "a.txt"
 

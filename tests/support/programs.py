@@ -18,6 +18,7 @@ SCRIPTS = {
     "item": ["key = read(thing)\neffect(f'charge {key}')", "effect(f'mail {key}')\nreturn key"],
     "echo": ["receipt = effect(f'echo {key}')", "return receipt"],
     "collect": ["keep(f'{key} a')", "keep(effect(f'collect {key}'))\nreturn key"],
+    "change": ["for step in 'abc':\n    change(f'{key} {step}')", "change(f'{key} d')\nreturn key"],
     "race": [
         """
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -84,6 +85,40 @@ THINGS = {
 }
 
 
+NOTED, TOTAL = [], 0
+
+
+def note_in_globals(label):
+    global TOTAL
+    TOTAL += 1
+    _note(label)
+
+
+def _note(label):
+    NOTED.append(label)
+
+
+class Large:
+    """Each keeps its size, and changes only near its end, and only from the third change of a call on."""
+
+    def __init__(self, kind):
+        self.kind = kind
+        self.rows = {"list": list, "dict": dict.fromkeys, "objects": lambda ns: list(map(Ticket, ns))}[kind](
+            range(1_100)
+        )
+
+    def change(self, label):
+        if label[-1] in "cd":
+            at = 1_050 + 2 * int(label[-3]) + (label[-1] == "d")
+            if self.kind == "objects":
+                self.rows[at]._label = label
+            else:
+                self.rows[at] = label
+
+    def late_rows(self):
+        return [self.rows[at].read() if self.kind == "objects" else self.rows[at] for at in range(1_050, 1_060)]
+
+
 def generate(rng):
     """A list of steps, each a name of a method of `Program` and its arguments."""
     steps = [
@@ -93,6 +128,8 @@ def generate(rng):
         ["single", "fan"],
         ["single", rng.choice(["database", "unclosed"])],
         ["collect", rng.randint(1, 3)],
+        ["in_globals", rng.randint(1, 3), rng.random() < 0.5],
+        ["in_large", rng.choice(["list", "dict", "objects"]), rng.randint(1, 2)],
         ["batch", rng.randint(2, 5)],
         ["pool", rng.randint(2, 4)],
         ["session", rng.randint(2, 3)],
@@ -108,6 +145,7 @@ class Program:
         self.model = Model("openai-chat/played", base_url=url, api_key="none")
         self._events = iter(range(sys.maxsize))
         self._kill_at = kill_at
+        self._was_told = False  # of a restart, so that a change may be missing
         self._lock = threading.Lock()
 
     def event(self):
@@ -166,6 +204,21 @@ class Program:
         keys = [f"{key}-{number}" for number in range(count)]
         results = [invoke("collect", key=key, effect=effect, keep=found.append) for key in keys]
         self.note("results", [key, found if results == keys else "told"])
+
+    def in_globals(self, key, count, clears):
+        for number in range(count):
+            if clears:
+                NOTED.clear()
+            self.change(f"{key}-{number}", note_in_globals, lambda: [NOTED, TOTAL])
+
+    def in_large(self, key, kind, count):
+        large = Large(kind)
+        for number in range(count):
+            self.change(f"{key}-{number}", large.change, large.late_rows)
+
+    def change(self, key, tool, state):
+        self._was_told |= invoke("change", key=key, change=tool) != key
+        self.note("results", [key, "told" if self._was_told else json.dumps(state())])
 
     def batch(self, key, count):
         jobs = [{"key": f"{key}-{number}"} for number in range(count)]

@@ -24,6 +24,7 @@ class Shared(Struct, eq=False):
     root: Call
     boundary: Boundary
     after_tool: Callable[[], None] | None = None
+    after_cell: Callable[[], None] | None = None
     rehearse: Callable[["Frame", int, Callable[[], bool]], bool] | None = None  # `rehearsal.comes_back`
     frames: dict[str, "Frame"] = field(default_factory=dict)  # those that are running, by id
     caps: dict[tuple[int, str], Hook] = field(default_factory=dict)  # that model code has made, by sandbox and token
@@ -76,6 +77,8 @@ class Frame:
 
     def execute(self, cell: Cell) -> Outcome:
         done = self.namespace.execute(cell.code)
+        if self.shared.after_cell:
+            self.shared.after_cell()
         self.last_output = done.output
         try:
             outcome = self._outcome(done)

@@ -59,7 +59,7 @@ class Root(Lifecycle):
         )
         super().__init__(call, settings, place.journal, settings.stops)
         self.arguments = arguments
-        self._after_tool = place.after_tool
+        self._place = place
         self._returned: Returned | None = None
         self._found: dict[str, FileRef] = {}  # by the paths that results gave for files
 
@@ -106,7 +106,7 @@ class Root(Lifecycle):
     def frame_for(self, call: Call, attempt: CallId) -> Iterator[Frame]:
         call.model.context_window  # noqa: B018 - a missing key or model file is reported before anything starts
         settings, id = self.settings, self.record_of(attempt)
-        shared = Shared(call, self.arguments.boundary, self._after_tool, _rehearse)
+        shared = Shared(call, self.arguments.boundary, self._place.after_tool, self._place.after_cell, _rehearse)
         tree = Tree(self.journal, id, settings.backend, Dispatcher(shared, self.journal, id), settings.hooks_see_values)
         namespace = self.namespace = RootNamespace(tree, id)
         is_prose = call.returns is str and (settings.is_conversation or id == SESSION)

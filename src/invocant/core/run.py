@@ -74,6 +74,7 @@ class Place(Struct, frozen=True):
     journal: Journal
     id: CallId
     after_tool: Callable[[], None] | None = None
+    after_cell: Callable[[], None] | None = None
 
 
 class Run(Option):
@@ -147,10 +148,12 @@ class Run(Option):
         roster.files.forget_listings()
         if ids := roster.find_in_version_1(arrivals):
             self._lock.notify_all()
+            roster.take_up(arrivals, list(ids))
             return ids
         found: list[Begun | None] = []
         try:
             found.extend(map(roster.find, arrivals))
+            roster.take_up(arrivals, [begun.id if begun else None for begun in found])
             for arrival, begun in zip(arrivals, found, strict=True):
                 roster.reach(begun) if begun else self._check_new(arrival, in_loop)
         except BaseException:
@@ -183,20 +186,27 @@ class Run(Option):
         self._live += 1
 
     def _place(self, arrival: Arrival, id: CallId) -> Place:
-        def after_tool() -> None:
-            changes = arrival.identity.look()
+        if not arrival.watch or self._journal.has_finished(id):
+            return Place(self._journal, id)
+        roster = self._roster
+        roster.alterations.begin(id, arrival.identity, arrival.watch)
+
+        def note(changing: set[str]) -> None:
             with self._lock:
                 if self._users:
-                    self._roster.note_changes(id, arrival.identity, changes)
+                    roster.note_changing(changing)
 
-        return Place(self._journal, id, after_tool if arrival.identity.objects else None)
+        def after_tool() -> None:
+            note(arrival.identity.changed() | roster.alterations.after_tool(id))
+
+        return Place(self._journal, id, after_tool, after_cell=lambda: note(roster.alterations.catch_up(id)))
 
     def _end_work(self, arrivals: list[Arrival], ids: list[CallId], had_finished: set[CallId]) -> None:
         self._live -= 1
         roster = self._roster
         for arrival, id in zip(arrivals, ids, strict=True):
             if id not in had_finished:
-                roster.end(id, arrival.identity)
+                roster.note_changing(arrival.identity.changed(at_last=True) | roster.alterations.end(id))
         if not all(map(self._journal.has_finished, ids)):
             roster.give_back(ids)
             roster.files.forget_listings()

@@ -78,6 +78,7 @@ class Altered(RunEvent, frozen=True):
     places: list[str]  # in format version 2, in place of `patches`: all that differ from when it began
     assigned: list[Assignment]  # since its last such entry
     patches: list[Patch] = []
+    unchecked: bool | None = None  # until its next such entry, it may have changed more. Earlier releases did not say.
 
 
 class Stamp(NamedTuple):

@@ -4,80 +4,167 @@ A recorded tool call is not made again. So a change that lived only in the old p
 the call counts as made.
 """
 
+import threading
+import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from invocant.errors import OtherInputs
 from invocant.journal.callid import NO_CALL, CallId
-from invocant.journal.events import Altered, Assignment
+from invocant.journal.events import Altered, Assignment, Patch
 from invocant.journal.journal import Journal
 from invocant.replay.identity.digests import Marks, is_secret
-from invocant.replay.identity.fields import Changes
 from invocant.replay.identity.marks import Identity
-from invocant.replay.identity.memory import Memory
+from invocant.replay.identity.memory import Memory, place_of
+from invocant.replay.identity.watch import Watch
 from invocant.values import codec
+
+QUICK = 0.005  # CPU seconds. A look that takes less follows every tool call.
+ALLOWANCE = 2.0  # seconds that slower looks may take in a burst
+SHARE = 0.25  # of the time that passes, which the allowance earns back
+
+
+@dataclass
+class _Call:
+    identity: Identity
+    watch: Watch
+    cost: float | None = None  # of its last look, once it has used a tool
 
 
 class Alterations:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._memory = Memory()
+        self._calls: dict[CallId, _Call] = {}  # in progress
         self._places: dict[CallId, list[str]] = {}
+        self._unchecked: dict[CallId, bool | None] = {}
         self._assigned: defaultdict[CallId, dict[tuple[int, str], Assignment]] = defaultdict(dict)
+        self._allowance = ALLOWANCE
+        self._earned_until = time.monotonic()
+        self._lock = threading.RLock()
         for logged in journal.of_run:
             if isinstance(event := logged.event, Altered):
                 self._apply(event)
                 for patch in event.patches:
                     self._memory.add(event.key, patch)
 
-    def note(self, id: CallId, identity: Identity, changes: Changes | None) -> None:
-        """`changes` are those since the call began, if they have been looked for."""
-        patches = list(self._memory.note(id, identity.glance, changes.parts if changes else []))
-        assigned = []
-        for item in _unsaved(identity) if changes else ():
-            known = self._assigned[id].get((item.row, item.column))
-            if not known or known.value != item.value:
-                assigned.append(item._replace(was=(known or item).was))
-        if patches or assigned:
-            self._apply(self._journal.append(NO_CALL, Altered(id, [], assigned, patches)).event)
-            self._journal.commit()
+    def needs_watch(self, id: CallId) -> bool:
+        return self._memory.has_patches(id) or not self._journal.has_finished(id)
 
-    def end(self, id: CallId) -> None:
-        self._memory.end(id)
-
-    def take_up(self, id: CallId, began_with: Marks, identity: Identity, may_lose: bool) -> None:
+    def take_up(self, id: CallId, began_with: Marks, identity: Identity, watch: Watch | None, may_lose: bool) -> None:
         """A recorded call is made again. Put back what it had changed, or refuse."""
         self._name_unrecorded(id, began_with, identity)
-        lost = self._memory.restore(id, identity.glance)
-        may_lack_some = identity.is_large and not self._journal.has_finished(id)  # since the last look
+        if self._unchecked.get(id) and not may_lose:
+            raise self._refusal(
+                f"was killed amid tool calls, and what {_listed(place for place, _ in identity.objects)} can reach is "
+                "too large to check after each. So what the last of them changed in memory is not known. If they only "
+                "read, or to go on without their changes"
+            )
+        with self._lock:
+            lost = self._memory.restore(id, watch) if watch else []
+        # Earlier releases looked at many rows only now and then.
+        may_lack_some = self._unchecked.get(id) is None and identity.is_large and not self._journal.has_finished(id)
         for item in self._assigned.get(id, {}).values():
             place, row = identity.objects[item.row]
             if not _put_back(row, item) or may_lack_some:
                 lost.append(f"{place}.{item.column}")
         if lost and not may_lose:
-            names = ", ".join(f"`{place}`" for place in list(dict.fromkeys(lost))[:5])
-            raise OtherInputs(
-                f"Calls of the run {self._journal.id!r} changed {names} in memory before it was restarted, and that "
-                "cannot be put back. To go on without it, pass Run(..., same_inputs=True). Otherwise use a new id, "
-                "and have a call return what must last, or have its tools save it."
+            raise self._refusal(
+                f"changed {_listed(lost)} in memory before it was restarted, and that cannot be put back. "
+                "To go on without it"
             )
+
+    def begin(self, id: CallId, identity: Identity, watch: Watch) -> None:
+        with self._lock:
+            self._calls[id] = _Call(identity, watch)
+            if patches := list(self._memory.begin(id, watch)):
+                self._write(Altered(id, [], [], patches, unchecked=False))
+
+    def after_tool(self, id: CallId) -> set[str]:
+        """Gives the large fields that were found to change. If there is no time to look, the journal says so."""
+        with self._lock:
+            if id in self._calls and self._is_due(self._calls[id]):
+                return self._look(id)
+            if id in self._calls and not self._unchecked.get(id):
+                self._write(Altered(id, [], [], unchecked=True))
+            return set()
+
+    def catch_up(self, id: CallId) -> set[str]:
+        with self._lock:
+            return self._look(id) if id in self._calls and self._unchecked.get(id) else set()
+
+    def end(self, id: CallId) -> set[str]:
+        with self._lock:
+            call = self._calls.get(id)
+            is_due = call and call.cost is not None and (self._unchecked.get(id) or self._is_due(call))
+            places = self._look(id) if is_due else set()
+            self._calls.pop(id, None)
+            return places
+
+    def forget_the_oldest(self) -> None:
+        with self._lock:
+            self._memory.forget_the_oldest()
+
+    def _is_due(self, call: _Call) -> bool:
+        now = time.monotonic()
+        self._allowance = min(ALLOWANCE, self._allowance + SHARE * (now - self._earned_until))
+        self._earned_until = now
+        return (call.cost or 0) < QUICK or self._allowance > 0
+
+    def _look(self, id: CallId) -> set[str]:
+        call, began = self._calls[id], time.thread_time()
+        patches = list(self._memory.note(id, call.watch, call.watch.changes()))
+        assigned = []
+        for item in _unsaved(call.identity):
+            known = self._assigned[id].get((item.row, item.column))
+            if not known or known.value != item.value:
+                assigned.append(item._replace(was=(known or item).was))
+        call.cost = time.thread_time() - began
+        self._allowance -= call.cost if call.cost >= QUICK else 0
+        if patches or assigned or self._unchecked.get(id):
+            self._write(Altered(id, [], assigned, patches, unchecked=False))
+        return {place for patch in patches for place in _large_fields_of(patch, call.identity)}
+
+    def _write(self, event: Altered) -> None:
+        self._apply(self._journal.append(NO_CALL, event).event)
+        self._journal.commit()
+
+    def _refusal(self, cause: str) -> OtherInputs:
+        return OtherInputs(
+            f"The run {self._journal.id!r} {cause}, pass Run(..., same_inputs=True). Otherwise use a new id, "
+            "and have a call return what must last, or have its tools save it."
+        )
 
     def _name_unrecorded(self, id: CallId, began_with: Marks, identity: Identity) -> None:
         """Format version 2 kept which fields had changed, but not how."""
         if gone := [place for place in self._places.get(id, []) if identity.marks.get(place) == began_with.get(place)]:
             message = (
-                f"Calls of the run {self._journal.id!r} changed {', '.join(gone[:5])}, and those changes are gone."
+                f"Calls of the run {self._journal.id!r} changed {', '.join(gone[:5])} in memory, and those changes are "
+                "gone: the release that stored them kept no copy. If the program needs them, use a new id."
             )
             warnings.warn(message, stacklevel=1)
 
     def _apply(self, event: Altered) -> None:
         if event.places:
             self._places[event.key] = event.places
+        self._unchecked[event.key] = event.unchecked
         for item in event.assigned:
             self._assigned[event.key][item.row, item.column] = item
+
+
+def _listed(places: Iterable[str]) -> str:
+    return ", ".join(f"`{place}`" for place in list(dict.fromkeys(places))[:5])
+
+
+def _large_fields_of(patch: Patch, identity: Identity) -> set[str]:
+    """Those in which only a full reading could see this change."""
+    place = place_of(patch)
+    around = identity.skimmed_around(place)
+    return around if patch.occurrence < 0 else around & {place}
 
 
 def _unsaved(identity: Identity) -> Iterator[Assignment]:

@@ -6,19 +6,20 @@ from contextlib import suppress
 from typing import Any
 
 from invocant.replay.identity.edits import Edit
-from invocant.replay.identity.fields import ABSENT, Address, Fields
-from invocant.replay.identity.objects import can_rebuild
+from invocant.replay.identity.fields import Address
+from invocant.replay.identity.objects import ABSENT, can_rebuild
+from invocant.replay.identity.watch import Watch
 from invocant.sandbox.boundary.classes import path_of
 from invocant.values import codec
 
 MAX_BYTES = 64 * 2**20  # of the edits to one field by one tool call
 
 
-def encode(edits: list[Edit], glance: Fields) -> bytes:
+def encode(edits: list[Edit], watch: Watch) -> bytes:
     def refer(item: Any) -> Any:
         if item is ABSENT:
             return None
-        address = glance.address_of(item)
+        address = watch.address_of(item)
         if address is None:
             return None, _recipe(item)
         with suppress(codec.Untransferable):  # another call may have to make this edit again
@@ -32,7 +33,7 @@ def encode(edits: list[Edit], glance: Fields) -> bytes:
 
 
 def _recipe(item: Any) -> tuple[str, Any, Any]:
-    kind = type(item)
+    kind: type = type(item)
     if isinstance(item, enum.Enum):
         return path_of(kind), item.value, None
     if not can_rebuild(kind):
@@ -48,14 +49,14 @@ class Reader:
     def __init__(self) -> None:
         self._classes: dict[str, Any] = {}
 
-    def decode(self, data: bytes, glance: Fields | None) -> list[Edit]:
-        """`glance` is at the inputs of the call that made these edits, if they are at hand."""
+    def decode(self, data: bytes, watch: Watch | None) -> list[Edit]:
+        """`watch` is on the inputs of the call that made these edits, if they are at hand."""
 
         def resolve(payload: Any) -> Any:
             if payload is None:
                 return ABSENT
             address, recipe = payload
-            known = glance.holder_at(Address(*address)) if glance and address else None
+            known = watch.holder_at(Address(*address)) if watch and address else None
             return self._rebuild(*recipe) if known is None else known
 
         return [Edit(*edit) for edit in codec.decode(data, resolve)]

@@ -7,7 +7,7 @@ from datetime import datetime
 from numbers import Number
 from typing import Any
 
-from invocant.values import codec
+from invocant.values import codec, secrets
 
 Marks = dict[str, bytes]
 
@@ -22,6 +22,7 @@ _SECRET_NAME = (
     r"|(secrets?|passw(or)?d|(?<=[a-z_])token|credentials?|api_?key|cookies?)(?![a-z])"
 )
 LONGEST_LABEL = 300
+MAX_LABELS = 100  # the entries of a dict that serves as a record
 SHORTEST_TOKEN = 20  # a field that is named just `token` may hold a word
 
 
@@ -51,6 +52,23 @@ def _gist(value: Any) -> Any:
         return value
     letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", value).casefold()))
     return int(letters) if letters.isdecimal() else letters
+
+
+def without_passing_values(value: Any) -> Any:
+    """A small dict without its credentials, times and random text, which each process may make afresh."""
+    if type(value) is not dict or len(value) > MAX_LABELS:
+        return value
+    kept = {key: item for key, item in value.items() if not secrets.is_credential(key, item)}
+    drawn = {key: ... for key, item in kept.items() if _origin(item) == DRAWN}
+    return kept | drawn if drawn or len(kept) < len(value) else value
+
+
+def gist_of_item(fields: dict[str, Any]) -> str:
+    """What tells an object from the others in its collection: its id, or else its texts and whole numbers."""
+    labels = {name: value for name, value in fields.items() if type(value) in (str, int) and _origin(value) != DRAWN}
+    ids = [labels[name] for name in ("id", "_id", "pk", "name") if name in labels]
+    others = (label for label in labels.items() if not is_secret(*label))
+    return hash_of(ascii(ids[:1] or sorted(others)).encode()).hex()
 
 
 def is_secret(name: str, value: Any) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from invocant.replay.identity.objects import state_of
+from invocant.replay.identity.fingerprints import Fingerprint, is_table
+from invocant.replay.identity.objects import CONTAINERS, state_of
 from invocant.values import codec, kinds, secrets
 
-CONTAINERS = (list, deque, dict, set)
+STRETCH = 256  # items that are compared at once
 
 
 class Edit(NamedTuple):
@@ -34,10 +35,11 @@ class _Table:
     """For arrays and tables, whose own `==` gives no plain answer."""
 
     def __init__(self, item: Any) -> None:
-        self._data = codec.encode(item, id)
+        self.kind = type(item)
+        self._fingerprint = Fingerprint(item)
 
     def __eq__(self, other: object) -> bool:
-        return self._data == codec.encode(other, id)
+        return self._fingerprint == Fingerprint(other)
 
 
 def likeness(value: Any, above: tuple[int, ...] = ()) -> Any:
@@ -72,7 +74,9 @@ def differences(old: Any, value: Any, path: tuple[Any, ...]) -> Iterator[Edit]:
     """The edits that make `value` of what `old` is a likeness of."""
     if is_like(old, value):
         return
-    if type(old) not in CONTAINERS or not isinstance(value, type(old)):
+    if type(old) is _Table and old.kind is type(value):
+        yield Edit("fill", path, value)
+    elif type(old) not in CONTAINERS or not isinstance(value, type(old)):
         yield Edit("put", path, value)
     elif isinstance(old, dict):
         yield from _in_dict(old, dict(value), path)
@@ -86,22 +90,28 @@ def differences(old: Any, value: Any, path: tuple[Any, ...]) -> Iterator[Edit]:
 def _in_dict(old: dict[Any, Any], new: dict[Any, Any], path: tuple[Any, ...]) -> Iterator[Edit]:
     for key in old.keys() - new.keys():
         yield Edit("delete", (*path, key))
-    known = {} if old.items() <= new.items() else old
-    for key in known.keys() & new.keys():
-        yield from differences(old[key], new[key], (*path, key))
+    kept = [key for key in old if key in new]
+    for index in _unlike(list(map(old.get, kept)), list(map(new.get, kept))):
+        yield from differences(old[kept[index]], new[kept[index]], (*path, kept[index]))
     if added := {key: new[key] for key in new if key not in old}:
         yield Edit("add", path, added)
 
 
 def _in_list(old: list[Any], new: list[Any], path: tuple[Any, ...]) -> Iterator[Edit]:
     if len(old) == len(new):
-        for index, (before, item) in enumerate(zip(old, new, strict=True)):
-            yield from differences(before, item, (*path, index))
+        for index in _unlike(old, new):
+            yield from differences(old[index], new[index], (*path, index))
         return
-    start = min(len(old), len(new))
-    if not is_like(old[:start], new[:start]):
-        start = next(index for index in range(start) if not is_like([old[index]], [new[index]]))
+    common = min(len(old), len(new))
+    start = next(_unlike(old[:common], new[:common]), common)
     yield Edit("tail", (*path, start), new[start:])
+
+
+def _unlike(old: list[Any], new: list[Any]) -> Iterator[int]:
+    for start in () if is_like(old, new) else range(0, len(old), STRETCH):
+        stretch = slice(start, start + STRETCH)
+        if not is_like(old[stretch], new[stretch]):
+            yield from (index for index in range(len(old))[stretch] if not is_like([old[index]], [new[index]]))
 
 
 def apply(box: list[Any], edit: Edit) -> None:
@@ -112,6 +122,8 @@ def apply(box: list[Any], edit: Edit) -> None:
     match edit.how:
         case "put":
             holder[last] = edit.content
+        case "fill" if not isinstance(edit.content, CONTAINERS):
+            holder[last] = _overwritten(holder[last], edit.content)
         case "fill":
             for smaller in list(differences(likeness(holder[last]), edit.content, edit.path)):
                 apply(box, smaller)
@@ -128,3 +140,20 @@ def apply(box: list[Any], edit: Edit) -> None:
             holder[last].update(edit.content)
         case "discard":
             holder[last].difference_update(edit.content)
+
+
+def _overwritten(old: Any, new: Any) -> Any:
+    """`old` with the content of `new`, since other variables may hold it too. `new` itself where that cannot be."""
+    if type(old) is not type(new) or not is_table(type(old)):
+        return new
+    if isinstance(old, bytearray):
+        old[:] = new
+    elif kinds.is_a(old, "numpy", "ndarray"):
+        if (old.shape, old.dtype) != (new.shape, new.dtype) or not old.flags.writeable:
+            return new
+        old[...] = new
+    elif kinds.is_a(old, "pandas", "DataFrame", "Series"):
+        old._update_inplace(new)
+    else:
+        vars(old).update(vars(new))
+    return old

@@ -18,7 +18,6 @@ from invocant.values import codec, kinds
 MAX_DEPTH = 4  # objects within objects
 MAX_ITEMS = 1_000  # that a glance reads of one field
 _ADDRESS = re.compile(r"0x[0-9a-f]+|id='\d+'")
-ABSENT: Any = ...  # the value of an attribute that is not set
 
 
 class Address(NamedTuple):
@@ -26,21 +25,6 @@ class Address(NamedTuple):
 
     place: str
     occurrence: int  # the items of a collection share a place
-
-
-class Part(NamedTuple):
-    """One field of one object."""
-
-    holder: Any
-    name: str
-    value: Any
-    mark: bytes  # of its data
-    referred: list[int]  # the ids of the objects in it
-
-
-class Changes(NamedTuple):
-    places: set[str]
-    parts: list[Part]  # as they were before
 
 
 class Fields:
@@ -55,7 +39,7 @@ class Fields:
         self._objects = objects
         self._marks: Marks = {}
         self._holders: list[tuple[str, Any]] = []  # each object that was read
-        self._parts: dict[tuple[int, str], Part] = {}  # by the id of the holder, and the name
+        self._scalars: dict[tuple[int, str], Any] = {}  # by the id of the holder, and the name
         self._above: list[int] = []  # the objects that lead to the one being read
         self._room = 0
         for place, item in objects:
@@ -71,22 +55,11 @@ class Fields:
     def scalars(self) -> dict[str, Any]:
         """The texts and numbers of the objects that have a place to themselves."""
         places = {id(holder): place for place, holder in reversed(self._holders) if "[]" not in place}
-        parts = [part for part in self._parts.values() if type(part.value) in (str, float)]
-        return {f"{places[id(part.holder)]}.{part.name}": part.value for part in parts if id(part.holder) in places}
+        return {f"{places[key]}.{name}": value for (key, name), value in self._scalars.items() if key in places}
 
-    def changes(self) -> Changes:
-        """What a new glance finds otherwise."""
-        now = Fields(self._objects)
-        places = {place for place, _ in self._marks.items() ^ now._marks.items()}
-        if not places:
-            return Changes(places, [])
-        holders = {id(holder): holder for _, holder in self._holders}
-        fields = [(holders[key], name) for key, name in self._parts | now._parts if key in holders]
-        differing = [field for field in fields if _differ(self.part(*field), now.part(*field))]
-        return Changes(places, [self.part(*field) for field in differing])
-
-    def part(self, holder: Any, name: str) -> Part:
-        return self._parts.get((id(holder), name)) or Part(holder, name, ABSENT, b"", [])
+    def changes(self) -> set[str]:
+        """The places that a new glance finds otherwise."""
+        return {place for place, _ in self._marks.items() ^ Fields(self._objects).marks().items()}
 
     def holder_at(self, address: Address) -> Any:
         return self._by_address.get(address)
@@ -118,7 +91,9 @@ class Fields:
         try:
             for name, part in list(self._parts_of(place, item)):
                 if not is_secret(name, part):
-                    self._parts[id(item), name] = Part(item, name, part, *self._add(f"{place}.{name}", part))
+                    self._add(f"{place}.{name}", part)
+                    if type(part) in (str, float):
+                        self._scalars[id(item), name] = part
                 elif part is not None:
                     self.unseen.append((place, item))
         except Exception:  # its own code has failed, or another thread is changing it
@@ -126,14 +101,10 @@ class Fields:
         finally:
             self._above.pop()
 
-    def _add(self, place: str, part: Any) -> tuple[bytes, list[int]]:
-        """Gives the part's own mark, and the ids of the objects in it."""
-        referred = []
-
+    def _add(self, place: str, part: Any) -> None:
         def refer(item: Any) -> Any:
             if isinstance(item, enum.Enum):
                 return repr(item)
-            referred.append(id(item))
             self._read(place if item is part else f"{place}[]", item)
             return None
 
@@ -148,9 +119,7 @@ class Fields:
             self.unseen.append((place, part))
             data = b""
         self.cost += len(data) // 1_000
-        mark = mark_of(data, part)
-        self._marks[place] = mark_of(self._marks[place] + data, part) if place in self._marks else mark
-        return mark, referred
+        self._marks[place] = mark_of(self._marks.get(place, b"") + data, part)
 
     def _sample(self, value: Any, depth: int = 0) -> Any:
         """The value, or its size and its start: an object may hold gigabytes, and many calls may share it."""
@@ -188,14 +157,8 @@ class Fields:
         if is_library(function.__globals__.get("__name__", "")):
             yield "__wrapped__", getattr(function, "__wrapped__", None)
             return
-        code = function.__code__
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not yet bound
-                yield name, cell.cell_contents
-        names = code.co_varnames[: code.co_argcount]
-        yield from zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
-        yield from (function.__kwdefaults__ or {}).items()
-        used = (function.__globals__[name] for name in code.co_names if name in function.__globals__)
+        yield from closure_of(function)
+        used = (function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__)
         if not all(callable(value) or isinstance(value, types.ModuleType) for value in used):
             self.unseen.append((place, function))
 
@@ -225,7 +188,7 @@ class Fields:
             if len(self._above) == 1 or isinstance(item, io.IOBase):
                 yield "__repr__", _ADDRESS.sub("", repr(item))
             if isinstance(item, io.IOBase) and not item.closed and item.seekable() and not item.writable():
-                yield "__position__", _position(item)
+                yield "__position__", position_of(item)
             if len(self._above) == 1 and not kind.__module__.startswith("invocant."):
                 yield from ((name, value) for name, value in attributes(item) if not name.startswith("_"))
 
@@ -249,17 +212,35 @@ class _InFull(Fields):
         return value
 
 
+class _Shallow(Fields):
+    def _read(self, place: str, item: Any) -> None:
+        pass
+
+
+def shallow_mark(value: Any) -> bytes:
+    """Of a glance at the value's own data, whatever the objects in it hold."""
+    glance = _Shallow([])
+    glance._add("", value)
+    return glance.marks()[""]
+
+
 def in_full(value: Any) -> bytes:
     """One mark for all of what a glance has skimmed."""
     return mark_of(repr(sorted(_InFull(value).marks().items())).encode())
 
 
-def _differ(before: Part, now: Part) -> bool:
-    is_made_afresh = before.name.startswith("__")  # at each glance
-    return before.mark != now.mark or (before.referred != now.referred and not is_made_afresh)
+def closure_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    """What it closes over, and its defaults."""
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet bound
+            yield name, cell.cell_contents
+    names = code.co_varnames[: code.co_argcount]
+    yield from zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
 
 
-def _position(stream: io.IOBase) -> int | None:
+def position_of(stream: io.IOBase) -> int | None:
     with suppress(OSError):  # a text file does not tell while it is being looped over
         return stream.tell()
     return None

@@ -28,6 +28,7 @@ class Loop:
         drawn = {place for place in varying if _any_is(DRAWN, self._seen[place])}
         # The mark of a whole record covers its id too.
         self._others = sorted(varying - {*self._ids, *drawn, *map(input_of, [*self._ids, *drawn])})
+        self._drawn = [place for place in drawn if len(self._seen[place]) == self._count]
         self._known_ids = {_pick(marks, self._ids) for marks in calls}
         self._known_others = {_pick(marks, self._others) for marks in calls}
 
@@ -49,7 +50,8 @@ class Loop:
         telling = [place for place in self._others if len(self._seen[place]) == self._count]
         if self._count < 2 or not any(map(is_field, telling)):
             return False
-        return all(marks.get(place) not in self._seen[place] for place in telling)
+        # A new time or random text is no evidence of a new item, but a known one is evidence of an old item.
+        return all(marks.get(place) not in self._seen[place] for place in telling + self._drawn)
 
 
 def _any_is(origin: bytes, marks: Iterable[bytes | None]) -> bool:

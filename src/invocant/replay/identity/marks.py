@@ -10,15 +10,12 @@ import os
 import re
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from invocant.replay.identity.digests import CODEC, Marks, gists_of, is_secret, mark_of
 from invocant.sandbox.boundary import classes
 from invocant.values import codec, kinds, records
 from invocant.values.kinds import Kind
-
-if TYPE_CHECKING:
-    from invocant.replay.identity.fields import Changes
 
 FORM = ""  # the place of the inputs' names and the return type
 REST = ".*"  # ends the place of all that a large field holds
@@ -96,15 +93,15 @@ class Identity:
                 self.marks[place + REST] = mark_of(self.marks.get(place + REST, b"") + reading.mark)
         return readings
 
-    def look(self, at_last: bool = False) -> "Changes | None":
-        """What differs from when the call began. Large objects are looked at ever more seldom: then None."""
+    def changed(self, at_last: bool = False) -> set[str]:
+        """The places whose marks differ from when the call began. Large objects are marked again ever more seldom."""
         self._looks += 1
         is_due = at_last or not self.is_large or self._looks.bit_count() == 1
-        return self.glance.changes() if is_due else None
+        return self.glance.changes() if is_due else set()
 
-    def changed(self, at_last: bool = False) -> set[str]:
-        changes = self.look(at_last)
-        return changes.places if changes else set()
+    def skimmed_around(self, place: str) -> set[str]:
+        """The large fields that this place is, or lies in."""
+        return {large for large, _ in self.glance.skimmed if f"{place}.".startswith((f"{large}.", f"{large}["))}
 
     def _data(self, name: str, value: Any) -> bytes:
         def refer(item: Any) -> Any:

@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 import types
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from invocant.values import kinds
 
 MAX_INERT = 10_000  # parts of a library's object
 BUILTIN_DATA: tuple[Any, ...] = (dict, list, tuple, set, frozenset, str, bytes, float, int)
+CONTAINERS = (list, deque, dict, set)
+ABSENT: Any = ...  # the value of an attribute that is not set
 _CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, re.Pattern)
 
 
@@ -31,13 +34,20 @@ def is_client(item: Any) -> bool:
     return not (is_open(kind) or kinds.is_data(kind) or kind.__eq__ is not object.__eq__ or is_inert(item))
 
 
+@functools.lru_cache(1_000)
 def can_rebuild(kind: type) -> bool:
     is_plain = all(base in (object, tuple) or not _is_built_in(base) for base in kind.__mro__)
     return is_open(kind) and is_plain and not hasattr(kind, "_sa_class_manager")
 
 
+def plain(value: Any) -> Any:
+    """A container's items in one of the built-in kind. Any other value as it is."""
+    return next((base(value) for base in CONTAINERS if isinstance(value, base)), value)
+
+
 def state_of(item: Any) -> dict[str, Any] | None:
-    return dict(attributes(item)) if can_rebuild(type(item)) else None
+    kind: type = type(item)
+    return dict(attributes(item)) if can_rebuild(kind) else None
 
 
 def is_inert(item: Any) -> bool:
@@ -68,11 +78,17 @@ def _is_built_in(kind: type) -> bool:
 
 def attributes(item: Any) -> Iterator[tuple[str, Any]]:
     yield from list(getattr(item, "__dict__", {}).items())
-    for base in type(item).__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, types.MemberDescriptorType) and name != "__pydantic_fields_set__":
-                with suppress(AttributeError):  # not set
-                    yield name, slot.__get__(item)
+    kind: type = type(item)
+    for name, slot in _slots_of(kind):
+        with suppress(AttributeError):  # not set
+            yield name, slot.__get__(item)
+
+
+@functools.lru_cache(1_000)
+def _slots_of(kind: type) -> list[tuple[str, Any]]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    slots = (member for member in members if isinstance(member[1], types.MemberDescriptorType))
+    return [(name, slot) for name, slot in slots if name != "__pydantic_fields_set__"]
 
 
 @functools.cache

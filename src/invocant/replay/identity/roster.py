@@ -13,7 +13,6 @@ from invocant.journal.events import CallBegun, EffectEnded
 from invocant.journal.journal import Journal
 from invocant.replay.identity.alterations import Alterations
 from invocant.replay.identity.digests import Marks, hash_of
-from invocant.replay.identity.fields import Changes
 from invocant.replay.identity.files import Files
 from invocant.replay.identity.loops import Loop
 from invocant.replay.identity.marks import (
@@ -27,6 +26,7 @@ from invocant.replay.identity.marks import (
     is_field,
     is_id,
 )
+from invocant.replay.identity.watch import Snapshot, Watch
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Arrival:
     title: str
     name: str | None  # from `CallName`
     digest_in_version_1: Callable[[], str]
+    watch: Watch | None = None  # unless it has finished and changed nothing
 
     @property
     def roots(self) -> list[str]:
@@ -65,7 +66,8 @@ class Roster:
     def __init__(self, journal: Journal, taken: set[str], same_inputs: bool) -> None:
         """`taken` holds the ids that this pass of the program has had already, and is added to."""
         self.files = Files(journal)
-        self._alterations = Alterations(journal)
+        self.alterations = Alterations(journal)
+        self._unrestored: set[CallId] = set()  # taken, and yet to have their changes put back
         self._readings: dict[int, FullReading] = {}  # of the last call's large fields
         self._journal = journal
         self._taken = taken
@@ -111,8 +113,6 @@ class Roster:
                 if begun.id in self._taken or not self._got_under_way(begun):
                     return None
                 raise self._refusal(f"{_listed(changed)} changed since its call {begun.title!r}")
-        if begun.id not in self._taken:
-            self._alterations.take_up(begun.id, begun.marks, arrival.identity, may_lose=self._same_inputs)
         self._take(begun)
         return begun
 
@@ -130,6 +130,19 @@ class Roster:
                 self.reach(begun)
                 return [begun.id] if len(arrivals) == 1 else list(map(begun.id.item, range(len(arrivals))))
         return None
+
+    def take_up(self, arrivals: list[Arrival], ids: list[CallId | None]) -> None:
+        """Note how the objects of these calls stand, and then put back what those on record had changed in them."""
+        self.alterations.forget_the_oldest()
+        snapshot = Snapshot()
+        for arrival, id in zip(arrivals, ids, strict=True):
+            if arrival.identity.objects and (id is None or self.alterations.needs_watch(id)):
+                arrival.watch = Watch(snapshot, arrival.identity.objects, arrival.identity.glance)
+        for arrival, id in zip(arrivals, ids, strict=True):
+            if id and id.batch in self._unrestored:
+                began_with = self._by_id[id.batch].marks
+                self.alterations.take_up(id, began_with, arrival.identity, arrival.watch, self._same_inputs)
+        self._unrestored -= {id.batch for id in ids if id}
 
     def reach(self, begun: Begun) -> None:
         self._reached = max(self._reached, begun.seq)
@@ -177,15 +190,9 @@ class Roster:
             self._free[begun.id] = begun
             self._file(begun, first=True)
 
-    def note_changes(self, id: CallId, identity: Identity, changes: Changes | None) -> None:
-        """`changes` are those since this call began, if they have been looked for."""
-        if changes and self._journal.note_changing(changes.places):
+    def note_changing(self, places: set[str]) -> None:
+        if self._journal.note_changing(places):
             self._index()
-        self._alterations.note(id, identity, changes)
-
-    def end(self, id: CallId, identity: Identity) -> None:
-        self.note_changes(id, identity, identity.look(at_last=True))
-        self._alterations.end(id)
 
     def last_like(self, arrival: Arrival) -> str | None:
         """A recorded call that spent something and has not been made again: the last of this form, or else any."""
@@ -249,6 +256,8 @@ class Roster:
         return not begun.marks or begun.id in self._journal.records
 
     def _take(self, begun: Begun) -> None:
+        if begun.id not in self._taken:
+            self._unrestored.add(begun.id)
         self._taken.add(begun.id)
         del self._free[begun.id]
         self._by_key[self._key(begun.marks, begun.name)].pop(begun.id)
