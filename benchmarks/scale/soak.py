@@ -2,7 +2,7 @@
 
 python -m benchmarks.scale.soak --minutes 60 [--pause 5] [--seed 1]
 
-A round runs every case in support/soak_cases.py, four at a time. It needs Linux.
+A round runs every case in support/soak_cases.py and support/soak_features.py, four at a time. It needs Linux.
 """
 
 import argparse
@@ -21,11 +21,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.scale.support.soak_cases import CASES, Stage
+from benchmarks.scale.support import soak_cases, soak_features
+from benchmarks.scale.support.soak_cases import Stage
 from benchmarks.shared import family, scripted_server
 from invocant.sandbox.confine.scratch import KEPT
 from invocant.sandbox.process import SPARES
 
+CASES = [*soak_cases.CASES, *soak_features.CASES]
 PR_SET_CHILD_SUBREAPER = 36
 POOLED = 100  # idle connections to the model and the store
 WARM_UP = 5  # rounds, in which the spare sandboxes reach their full number

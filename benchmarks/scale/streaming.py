@@ -47,7 +47,7 @@ def jobs(scale):
         return ["return 1" if request.call.depth else f"return sum(invoke_many([{{'task': 'One'}}] * {wide}))"]
 
     return [
-        Job(f"{calls:,} calls of one turn", lambda request: ["return 1"], 1, calls),
+        Job(f"{calls:,} calls of one turn", lambda request: ["return 2 - 1"], 1, calls),
         Job(f"{calls // 2:,} short chat answers", lambda request: ["It", " is", " so."], "It is so.", calls // 2, True),
         Job(f"{turns:,} turns", step, 1),
         Job(f"{wide:,} sub-calls", fan_out, wide),

@@ -1,14 +1,16 @@
-"""A Chat Completions server on 127.0.0.1 that plays scripts. It uses the standard library only, and does not stream.
+"""A Chat Completions server on 127.0.0.1 that plays scripts. It uses the standard library only.
 
     POST /script               {"replies": [fields of Reply, ...], "latency": seconds}
     POST /v1/chat/completions  the script's next reply; the last one repeats
     POST /stats                how many requests the script has answered, and the size of its first prompt
 
-The `x-script` header names the script, so that many can play at once. No prompt but the first is parsed.
+The `x-script` header names the script, so that many can play at once. No prompt but the first is parsed. A request
+for a stream gets an event for each word, all at once.
 """
 
 import http.client
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
@@ -40,7 +42,7 @@ class Reply:
     raw: str | None = None  # in place of the whole body
     delay: float = 0
 
-    def body(self, serial, prompt_tokens):
+    def body(self, serial, prompt_tokens, stream=False):
         if self.raw is not None:
             return self.raw
         message = {"role": "assistant", "content": self.content}
@@ -50,7 +52,12 @@ class Reply:
         usage = {"prompt_tokens": prompt_tokens, "completion_tokens": output, "total_tokens": prompt_tokens + output}
         choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
         head = {"id": f"chatcmpl-{serial}", "object": "chat.completion", "created": 1, "model": "gpt-4o-mini"}
-        return json.dumps({**head, "choices": [choice], "usage": usage})
+        if not stream:
+            return json.dumps({**head, "choices": [choice], "usage": usage})
+        choices = [{"index": 0, "delta": {"content": word}} for word in re.findall(r"\s*\S+", self.content or "")]
+        choices.append({"index": 0, "delta": {}, "finish_reason": self.finish_reason})
+        chunks = [*({"choices": [choice]} for choice in choices), {"choices": [], "usage": usage}]
+        return "".join(f"data: {json.dumps(head | chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
 
 
 @dataclass
@@ -66,7 +73,7 @@ class Script:
         self.first = self.first or body
         if wait := self.latency + reply.delay:
             await asyncio.sleep(wait)
-        return reply.status, reply.body(serial, len(body) // 4)
+        return reply.status, reply.body(serial, len(body) // 4, stream=b'"stream":true' in body)
 
     def stats(self):
         request = json.loads(self.first)
@@ -99,7 +106,8 @@ async def serve(reader, writer):
             if not status:
                 return
             data = text.encode()
-            head = f"HTTP/1.1 {status} Scripted\r\nContent-Type: application/json\r\nContent-Length: {len(data)}"
+            kind = "text/event-stream" if text.startswith("data: ") else "application/json"
+            head = f"HTTP/1.1 {status} Scripted\r\nContent-Type: {kind}\r\nContent-Length: {len(data)}"
             writer.write(f"{head}\r\n\r\n".encode() + data)
             await writer.drain()
 

@@ -183,6 +183,15 @@ def session(stage, n):
         same(Agent(stage.model(reply)).session(id, store=stage.store).send("Go."), expected)
 
 
+def literal(stage, n):
+    same(invoke(stage.model("return 'many'", f"return {{'n': [{n}]}}"), dict[str, list[int]], x=n), {"n": [n]})
+
+
+def session_in_prose_and_then_code(stage, n):
+    chat = Agent(stage.model("Noted.", "Yes.", "<run>\nreturn x\n</run>")).session(store=stage.store)
+    same([chat.send("Keep it.", x=n), chat.send("Have you?"), chat.send("What was it?")], ["Noted.", "Yes.", n])
+
+
 CASES = [
     *(plain, scratch_files, subprocess_left_running, tools, nested, nested_through_a_tool, fan_out),
     *(
@@ -194,5 +203,5 @@ CASES = [
         cancelled_in_a_fan_out,
     ),
     *(provider_errors, provider_stalls, provider_refuses, budget_runs_out, cell_times_out, cell_crashes),
-    *(sandbox_is_killed, hook_has_a_bug, stored_run_resumes, session),
+    *(sandbox_is_killed, hook_has_a_bug, stored_run_resumes, session, literal, session_in_prose_and_then_code),
 ]
