@@ -29,6 +29,7 @@ def parse_arguments():
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="another Invocant, as one more column")
     parser.add_argument("--repeats", type=int, default=5, help="processes for each figure")
     parser.add_argument("--limit", type=float, default=60, help="seconds before a measurement is given up")
+    parser.add_argument("--targets", action="store_true", help="end with a table of Invocant's targets")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be 1 or more")
@@ -81,6 +82,9 @@ def main():
     if "floor" in names and "warm" in arguments.rows:
         print_confined_floor(arguments)
     tables.print_failures(results)
+    if arguments.targets:
+        print()
+        tables.print_targets(results)
 
 
 if __name__ == "__main__":

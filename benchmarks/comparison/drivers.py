@@ -16,6 +16,8 @@ class Driver(NamedTuple):
     step: Callable  # from code to a reply that runs it
     finish: Callable  # from an expression to a reply that answers with it
     fan_out: Callable  # from n to a reply that makes n sub-calls at once and counts those that say "done"
+    literal: dict | None = None  # the reply that answers "done", if it has a cheaper way than code
+    computed: dict | None = None  # the one that works "done" out, if it runs no code. `run` then gets `computed=True`.
 
 
 def bump(x: int) -> int:
@@ -38,6 +40,10 @@ def bare(code):
 
 def returning(expression):
     return bare(f"return {expression}")
+
+
+def use(name, **arguments):
+    return {"tool_call": {"name": name, "arguments": json.dumps(arguments)}, "finish_reason": "tool_calls"}
 
 
 def ask(link, messages):
@@ -185,7 +191,10 @@ def rlms(port):
 
 
 def pydantic_ai(port):
-    """A tool-calling loop with no REPL: a step is one call of a tool that returns 200 characters."""
+    """A tool-calling loop with no REPL: a step is one call of a tool that returns 200 characters.
+
+    Its computed answer comes from an output function, which takes no second request.
+    """
     import asyncio
 
     from pydantic_ai import Agent, UsageLimits
@@ -203,14 +212,82 @@ def pydantic_ai(port):
         counts.append(sum(result.output == "done" for result in results))
         return counts[-1]
 
-    plain, equipped = Agent(model), Agent(model, tools=[work, many])
+    async def lower(text: str) -> str:
+        return text.lower()
 
-    def run(turns=1, width=0):
-        agent = equipped if width or turns > 1 else plain
+    plain, equipped, computing = Agent(model), Agent(model, tools=[work, many]), Agent(model, output_type=lower)
+
+    def run(turns=1, width=0, computed=False):
+        agent = computing if computed else equipped if width or turns > 1 else plain
         output = agent.run_sync("Go.", usage_limits=UsageLimits(request_limit=None)).output
         return counts[-1] if width else output
 
-    def use(name, **arguments):
-        return {"tool_call": {"name": name, "arguments": json.dumps(arguments)}, "finish_reason": "tool_calls"}
+    return Driver(
+        run,
+        step=lambda code: use("work", code=code),
+        finish=lambda expression: bare(expression.strip("'")),
+        fan_out=lambda n: use("many", n=n),
+        computed=use("final_result", text="DONE"),
+    )
 
-    return Driver(run, lambda code: use("work", code=code), lambda e: bare(e.strip("'")), lambda n: use("many", n=n))
+
+def strands(port):
+    """Strands AI Functions, with code execution on. One event loop lets all calls share a client."""
+    import asyncio
+
+    from ai_functions import ai_function
+    from openai import AsyncOpenAI
+    from strands.models.openai import OpenAIModel
+
+    loop = asyncio.new_event_loop()
+    model = OpenAIModel(client=AsyncOpenAI(base_url=f"http://127.0.0.1:{port}/v1"), model_id=MODEL, stream=False)
+    options = {"model": model, "code_execution_mode": "local", "coordinator_tools_enabled": False}
+
+    @ai_function(**options)
+    def plain() -> str:
+        """Go."""
+
+    @ai_function(**options, code_executor_kwargs={"timeout_seconds": None})
+    def equipped(bump, many) -> int:
+        """Go."""
+
+    async def gather(n):
+        return await asyncio.gather(*(plain() for _ in range(n)))
+
+    def many(n):
+        return asyncio.run_coroutine_threadsafe(gather(n), loop).result()
+
+    def run(tool=False, width=0, **_):
+        return loop.run_until_complete(equipped(bump, many) if tool or width else plain())
+
+    def step(code):
+        return use("python_executor", code=code)
+
+    def finish(expression):
+        return step(f"final_answer({expression})")
+
+    return Driver(
+        run, step, finish, lambda n: finish(f"many({n}).count('done')"), literal=use("FinalAnswer", answer="done")
+    )
+
+
+def dspy(port):
+    """DSPy's RLM, with a plain subprocess started ahead of each call.
+
+    Its default interpreter, Pyodide under Deno, downloads its parts when it first starts.
+    """
+    import dspy
+
+    url = f"http://127.0.0.1:{port}/v1"
+    pool = dspy.InterpreterPool(dspy.LocalInterpreter)
+    dspy.configure(lm=dspy.LM(f"openai/{MODEL}", model_type="chat", api_base=url, cache=False), disable_history=True)
+    plain = dspy.RLM("task -> answer", max_iters=10**6, interpreter_factory=pool)
+    equipped = dspy.RLM("task -> answer: int", tools=[bump], interpreter_factory=pool)
+
+    def run(tool=False, **_):
+        return (equipped if tool else plain)(task="Go.").answer
+
+    def step(code):
+        return bare(f"<plan>Next.</plan>\n<code>\n```python\n{code}\n```\n</code>")
+
+    return Driver(run, step, lambda expression: step(f"SUBMIT(answer={expression})"), None)

@@ -13,9 +13,13 @@ PEERS = {
     "smolagents": "smolagents[openai]==1.26.0",
     "rlms": "rlms==0.1.3",
     "pydantic_ai": "pydantic-ai-slim[openai]==2.85.0",
+    "strands": "strands-ai-functions==0.5.1",
+    "dspy": "dspy==3.5.1",
 }
+ALSO = {"strands": ["strands-agents[openai]==1.72.0"]}  # what a peer needs to reach the server
 # No telemetry, and no download at import.
 QUIET = {
+    "AWS_EC2_METADATA_DISABLED": "true",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
@@ -45,7 +49,7 @@ def install(name, python, checkout=ROOT):
     uv = [sys.executable, "-m", "uv", "--quiet"]
     if name not in PEERS or not python_of(name).exists():
         subprocess.run([*uv, "venv", "--clear", "--python", python, ENVIRONMENTS / name], check=True)
-    wanted = [PEERS[name]] if name in PEERS else ["--reinstall-package", "invocant", checkout]
+    wanted = [PEERS[name], *ALSO.get(name, [])] if name in PEERS else ["--reinstall-package", "invocant", checkout]
     subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", python_of(name), *wanted], check=True)
 
 

@@ -15,9 +15,13 @@ def label(name):
 
 
 def print_figures(names, results):
-    header = ["Workload", *_headings(names), "Target", ""]
-    lines = [[row.title, *_cells(names, found, row.figure), *_target(row, found)] for row, found in results.items()]
-    _print_table(header, lines)
+    lines = [[row.title, *_cells(names, found, row.figure)] for row, found in results.items()]
+    _print_table(["Workload", *_headings(names)], lines)
+
+
+def print_targets(results):
+    lines = [[row.title, *_target(row, found)] for row, found in results.items() if row.most or row.share]
+    _print_table(["Workload", "Target", ""], lines)
 
 
 def print_cpu_times(names, results):
@@ -99,11 +103,9 @@ def _target(row, found):
     if row.most:
         target = f"≤ {show(row.most, row.figure)}"
         bound = row.most
-    elif row.share:
+    else:
         target = f"≤ {row.share} of {row.rival or 'best'}"
         bound = row.share * medians.get(row.rival or _best_peer(medians), 0)
-    else:
-        return "", ""
     if not bound or OURS not in found:
         return target, ""
     met = medians.get(OURS) and medians[OURS] <= bound
