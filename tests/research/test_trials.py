@@ -60,11 +60,34 @@ def test_a_stop_ends_a_measurement_and_keeps_the_edits(lab):
 
 @pytest.mark.parametrize("leak", ["print(text, file=sys.stderr); sys.exit(1)", "raise ValueError([text])"])
 def test_a_candidate_that_runs_inside_the_evaluator_cannot_quote_it_to_a_worker(lab, leak):
-    lab.put({"program/main.py": ""})
+    lab.put({"program/main.py": "open('secret.txt')"})
     lab.configure("""python "$PROGRAM/main.py" && echo '{"score": 1}'""")
     source = f"import sys\ntext = open('secret.txt').read()\n{leak}"
     trial = one_trial(lab, f"write('main.py', {source!r}); return str(evaluate())").trials[0]
     assert "[…]" in trial.report and "hidden-42" not in trial.report + trial.diagnostics
+
+
+JUDGE = """
+import json, os, runpy
+def hint():
+    return len(open('secret.txt').read())
+print(json.dumps({'score': runpy.run_path(os.environ['PROGRAM'] + '/main.py')['solve']('cases', hint)}))
+"""
+
+
+def test_a_candidate_that_opens_the_evaluators_files_gets_no_score(lab):
+    def solving(body):
+        return f"import os, pathlib, traceback\ndef solve(cases, hint):\n    return {body}\n"
+
+    files = {"judge.py": JUDGE, "words.txt": "abc", "cases/1.txt": "four"}
+    lab.put({f"evaluator/{name}": text for name, text in files.items()})
+    lab.put({"program/main.py": solving("len(open('words.txt').read())")})
+    lab.configure("python judge.py")
+    fair = ["len(open('words.txt').read() + open(f'{cases}/1.txt').read())", "traceback.print_stack() or hint()"]
+    unfair = ["99 + len(pathlib.Path('secret.txt').read_text())", "99 + os.system('cat judge.py >&2')"]
+    trials = lab.run(*(f"write('main.py', {solving(body)!r}); return ''" for body in fair + unfair)).trials
+    assert [trial.score for trial in trials] == [7, 9, None, None]
+    assert "opened secret.txt" in trials[2].diagnostics and "opened judge.py" in trials[3].diagnostics
 
 
 def test_an_evaluator_that_crashes_shows_its_error_but_not_its_source(lab):

@@ -2,10 +2,11 @@
 
 import json
 import math
+import os
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -44,7 +45,22 @@ class _Failed(Exception):
 
 
 def score(task: Task, changes: Changes, holdout: bool = False, *, stop: Stop) -> Score:
-    """With `run` set, no sandbox holds both the candidate and the evaluator."""
+    """With `run` set, no sandbox holds both the candidate and the evaluator. Without, it fails if it looks there."""
+    opened: set[str] = set()
+    scored = _score(task, changes, holdout, opened, stop)
+    if not changes:
+        task.opened_by_seed[holdout] = opened
+    elif opened:
+        if holdout not in task.opened_by_seed:
+            score(task, {}, holdout, stop=stop)
+        if names := ", ".join(sorted(opened - task.opened_by_seed[holdout])[:5]):
+            problem = f"The candidate opened {clip(names, 300)} in the evaluator's folder, so it has no score."
+            return Score(None, f"{problem} It may open only what the seed opens, or what the evaluator passes to it.")
+    return scored
+
+
+def _score(task: Task, changes: Changes, holdout: bool, opened: set[str], stop: Stop) -> Score:
+    """Adds to `opened` the evaluator's files that the candidate was seen to open."""
     steps = task.settings.evaluator
     limits = task.settings.limits
 
@@ -76,7 +92,10 @@ def score(task: Task, changes: Changes, holdout: bool = False, *, stop: Stop) ->
             if steps.build:
                 step("build", program, write=program)
             if not steps.run:
-                said = step("command", hidden, env=env | {"PROGRAM": str(program)}, write=program)
+                with _tripwire(home, task, opened) as listing:
+                    path = os.pathsep.join(filter(None, [str(listing.parent), limits.env.get("PYTHONPATH")]))
+                    env |= {"PROGRAM": str(program), "PYTHONPATH": path}
+                    said = step("command", hidden, env=env, read=(listing.parent,), write=[program, listing])
                 return replace(_parse(said, partial(shown, is_exposed=True)), seconds=said.seconds)
             inputs = step("inputs", hidden, env=env).stdout if steps.inputs else b""
             ran = step("run", program, inputs, write=program)
@@ -88,6 +107,20 @@ def score(task: Task, changes: Changes, holdout: bool = False, *, stop: Stop) ->
             return replace(_parse(said, shown), seconds=ran.seconds)
         except _Failed as failure:
             return Score(None, clip(str(failure).strip(), MAX_DIAGNOSTICS))
+
+
+@contextmanager
+def _tripwire(home: Path, task: Task, opened: set[str]) -> Iterator[Path]:
+    """Gives the file in which `tripwire.py`, which is beside it, lists what the candidate opens."""
+    listing = home / "tripwire" / "opened"
+    listing.parent.mkdir(exist_ok=True)
+    listing.with_name("sitecustomize.py").write_bytes(Path(__file__).with_name("tripwire.py").read_bytes())
+    listing.unlink(missing_ok=True)
+    with listing.open("x+", errors="replace") as file:
+        try:
+            yield listing
+        finally:
+            opened.update(task.evaluator.files.keys() & file.read(2**20).splitlines())
 
 
 def _without_evaluator(text: str, task: Task, changes: Changes) -> str:

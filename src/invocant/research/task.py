@@ -30,6 +30,7 @@ class Task:
     hashes: dict[str, str]  # of all that a score depends on
     source: Path  # where the evaluator was read from
     desks: Desks = field(default_factory=Desks)
+    opened_by_seed: dict[bool, set[str]] = field(default_factory=dict)  # of the evaluator's files, by whether held out
 
     @property
     def maximize(self) -> bool:
