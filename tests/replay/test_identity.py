@@ -157,6 +157,16 @@ def test_the_same_id_with_another_object_is_refused(store, make):
     assert invoke(Run("r", store=store), Scripted([]), thing=make(1)) == 1
 
 
+def test_what_the_program_changes_late_in_one_shared_list_tells_calls_apart(store):
+    def set_last(number):
+        shared._number[-1] = number
+        return shared
+
+    shared = Ticket([0] * 2_000)
+    loop(store, [1, 2], set_last)
+    assert loop(store, [2, 3], set_last) == ([2, 3], [3])
+
+
 def test_a_call_after_the_loop_is_made_although_items_were_skipped(store):
     loop(store, [1, 2], Order)
     with Run("r", store=store), Scripted(["return 3", "return 'report'"]):

@@ -1,13 +1,15 @@
 """A tool's changes are put back wherever it made them: in globals, in classes, and anywhere in a large object."""
 
+import io
 import subprocess
 import sys
 import types
 from pathlib import Path
 
 import pytest
+from support.crashing import Crash, crash
 
-from invocant import Run, errors, invoke, invoke_many
+from invocant import Run, errors, invoke, invoke_many, repeatable
 from invocant.testing import Scripted
 
 HEAD = """
@@ -181,6 +183,34 @@ def test_a_late_change_by_the_run_is_no_changed_input(store, start):
     for replies in ["shop.sell()\nreturn 1"], []:
         invoke(Run("r", store=store), Scripted(replies), shop=shop)
     assert shop.rows[-1] == 1
+
+
+@pytest.mark.parametrize("make, result", [(int, "[0, 1]"), (lambda _: io.BytesIO(), "unknown")])
+def test_a_tool_that_is_repeated_gets_back_what_its_own_calls_had_gathered(store, make, result):
+    def run(inner, last):
+        @repeatable
+        def gather():
+            found = []
+            for n in range(2):
+                invoke(Scripted(inner), n=n, keep=lambda n: found.append(make(n)))
+            return last(found)
+
+        code = "try:\n    return gather()\nexcept OutcomeUnknown:\n    return 'unknown'"
+        return invoke(Run("r", store=store, same_inputs=True), Scripted([code]), gather=gather)
+
+    with pytest.raises(Crash):
+        run(["keep(n)\nreturn 1"], crash)
+    assert run([], str) == result
+
+
+def test_a_program_that_is_installed_like_a_library_is_watched_too(store):
+    source = "FOUND = []\ndef keep(n): FOUND.append(n)\ninvoke(Run('r', store=store), model, keep=keep)"
+    for replies in ["keep(1)\nreturn 1"], []:
+        module = sys.modules["installed.jobs"] = types.ModuleType("installed.jobs")
+        module.__file__, module.__package__ = "/lib/site-packages/installed/jobs.py", "installed"
+        vars(module).update(invoke=invoke, Run=Run, store=store, model=Scripted(replies))
+        exec(source, vars(module))
+        assert sys.modules.pop("installed.jobs").FOUND == [1]
 
 
 TOO_LARGE = """

@@ -23,8 +23,8 @@ class Shared(Struct, eq=False):
 
     root: Call
     boundary: Boundary
-    after_tool: Callable[[], None] | None = None
-    after_cell: Callable[[], None] | None = None
+    after_tool: Callable[[], object] | None = None
+    after_cell: Callable[[], object] | None = None
     rehearse: Callable[["Frame", int, Callable[[], bool]], bool] | None = None  # `rehearsal.comes_back`
     frames: dict[str, "Frame"] = field(default_factory=dict)  # those that are running, by id
     caps: dict[tuple[int, str], Hook] = field(default_factory=dict)  # that model code has made, by sandbox and token

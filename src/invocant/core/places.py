@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from invocant.core.arguments import Arguments
 from invocant.core.message import MessageId
 from invocant.core.run import CallName, Place, Run
 from invocant.core.settings import Within
-from invocant.errors import UsageError
+from invocant.errors import OtherInputs, UsageError
 from invocant.journal.callid import UNSTORED, CallId
 from invocant.journal.journal import Journal
+from invocant.values.exceptions import OutcomeUnknown
 from invocant.values.preview import is_instruction
 
 if TYPE_CHECKING:
@@ -36,7 +38,11 @@ def places_of(batch: list[Arguments]) -> Iterator[list[Place]]:
         with runs[-1].claim([_arrival(arguments, name) for arguments in batch], settings) as places:
             yield places
     elif within := settings.within:
-        yield [Place(within.journal, _id_within(within, arguments)) for arguments in batch]
+        ids = [_id_within(within, arguments) for arguments in batch]
+        if within.is_repeatable and within.journal.writer:
+            yield _places_in_repeatable_tool(within.journal, ids, batch)
+        else:
+            yield [Place(within.journal, id) for id in ids]
     else:
         yield [Place(Journal(), UNSTORED) for _ in batch]
 
@@ -46,6 +52,25 @@ def _arrival(arguments: Arguments, name: CallName | None) -> "Arrival":
 
     named = name.of(arguments.inputs) if name else None
     return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
+
+
+def _places_in_repeatable_tool(journal: Journal, ids: list[CallId], batch: list[Arguments]) -> list[Place]:
+    """These calls are made again if their tool is, so what their own tools changed in memory is put back too."""
+    from invocant.replay.identity.alterations import Alterations
+    from invocant.replay.identity.watch import Snapshot, Watch
+
+    identities = [arguments.identity for arguments in batch]
+    alterations = Alterations(journal, only=set(ids))
+    snapshot = Snapshot()
+    watches = [Watch(snapshot, identity.objects, identity.glance) for identity in identities]
+    try:
+        for id, identity, watch in zip(ids, identities, watches, strict=True):
+            alterations.take_up(id, {}, identity, watch, may_lose=False)
+    except OtherInputs:
+        raise OutcomeUnknown("outcome unknown: the host restarted, and lost what this tool had in memory") from None
+    for id, identity, watch in zip(ids, identities, watches, strict=True):
+        alterations.begin(id, identity, watch)
+    return [Place(journal, id, partial(alterations.after_tool, id), partial(alterations.catch_up, id)) for id in ids]
 
 
 def _id_within(within: Within, arguments: Arguments) -> CallId:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -73,8 +74,8 @@ class Place(Struct, frozen=True):
 
     journal: Journal
     id: CallId
-    after_tool: Callable[[], None] | None = None
-    after_cell: Callable[[], None] | None = None
+    after_tool: Callable[[], object] | None = None
+    after_cell: Callable[[], object] | None = None
 
 
 class Run(Option):
@@ -100,6 +101,7 @@ class Run(Option):
         self._meta = meta or {}
         self._command = command
         self._same_inputs = same_inputs
+        self._package = sys._getframe(1).f_globals.get("__package__") or ""
         self._lock = threading.Condition()
         self._users = 0  # blocks and calls that hold the lease
         self._blocks = 0
@@ -152,7 +154,7 @@ class Run(Option):
             return ids
         found: list[Begun | None] = []
         try:
-            found.extend(map(roster.find, arrivals))
+            found.extend(roster.find(arrival, is_first=arrival is arrivals[0]) for arrival in arrivals)
             roster.take_up(arrivals, [begun.id if begun else None for begun in found])
             for arrival, begun in zip(arrivals, found, strict=True):
                 roster.reach(begun) if begun else self._check_new(arrival, in_loop)
@@ -224,7 +226,7 @@ class Run(Option):
                 self._writer = store.writer(self.id, "run", meta=self._meta, wait=1)
                 try:
                     self._journal = Journal(self.id, store, self._writer)
-                    self._roster = Roster(self._journal, self._taken, self._same_inputs)
+                    self._roster = Roster(self._journal, self._taken, self._same_inputs, self._package)
                 except BaseException:
                     self._writer.close()
                     raise

@@ -69,6 +69,7 @@ class Within(Option):
         self.boundary = boundary
         self.key = key
         self.stop = stop
+        self.is_repeatable = False  # the tool runs again if the host dies meanwhile, and finds its calls on record
         self.numbers = count()
         self.occurrences: defaultdict[str, Iterator[int]] = defaultdict(count)  # by inputs
 

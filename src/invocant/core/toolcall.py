@@ -180,6 +180,7 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     function, op = request.function, request.op
     boundary, blocks = frame.shared.boundary, frame.namespace.tree.blocks
     within = Within(frame.call, frame.settings, frame.journal, boundary, claim.key, frame.stop)
+    within.is_repeatable = tools.is_repeatable(function, op)
     has_parts = can_change(request.copies)
     # What is assigned is meant to be kept, and changed later.
     watched = op not in ("setattr", "view") and has_parts

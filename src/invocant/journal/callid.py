@@ -53,6 +53,10 @@ class CallId(str):
         """Of a call that this tool call makes. It has a sandbox of its own, so it is a root."""
         return CallId(f"{self.rpartition('.')[2]}-{number}-{digest}")
 
+    @property
+    def is_by_tool(self) -> bool:
+        return self.count("-") == 2
+
     def item(self, index: int) -> "CallId":
         """In format version 1, of one call of the host's `invoke_many`."""
         return CallId(f"{self}-{index}")

@@ -41,6 +41,7 @@ class CallBegun(RunEvent, frozen=True):
     gists: dict[str, bytes] | None = None  # for some places, a mark that ignores spelling. Not in format version 2.
     replaced: list[str] = []  # the places that held other objects in the last call of this form
     unseen: list[str] = []  # the places of objects that hold more than their marks say
+    is_fresh: bool = False  # otherwise a large field whose start had not changed kept the mark of an earlier call
 
 
 class FieldsChange(RunEvent, frozen=True):

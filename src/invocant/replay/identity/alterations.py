@@ -36,7 +36,8 @@ class _Call:
 
 
 class Alterations:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, only: set[CallId] | None = None) -> None:
+        """It covers the calls that the program makes, or `only` these, which a tool makes at once."""
         self._journal = journal
         self._memory = Memory()
         self._calls: dict[CallId, _Call] = {}  # in progress
@@ -46,8 +47,9 @@ class Alterations:
         self._allowance = ALLOWANCE
         self._earned_until = time.monotonic()
         self._lock = threading.RLock()
-        for logged in journal.of_run:
-            if isinstance(event := logged.event, Altered):
+        has_past = only is None or any(id in journal.records for id in only)
+        for logged in journal.of_run if has_past else ():
+            if isinstance(event := logged.event, Altered) and (event.key in only if only else not event.key.is_by_tool):
                 self._apply(event)
                 for patch in event.patches:
                     self._memory.add(event.key, patch)

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from invocant.replay.identity.digests import CODEC, Marks, is_secret, mark_of
-from invocant.replay.identity.objects import BUILTIN_DATA, attributes, is_inert, is_library, is_open
+from invocant.replay.identity.objects import BUILTIN_DATA, attributes, is_inert, is_library, is_ours
 from invocant.values import codec, kinds
 
 MAX_DEPTH = 4  # objects within objects
@@ -154,7 +154,9 @@ class Fields:
 
     def _parts_of_function(self, place: str, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         yield "__name__", function.__name__
-        if is_library(function.__globals__.get("__name__", "")):
+        if is_library(module := function.__globals__.get("__name__", "")):
+            if is_ours(module):
+                self.unseen.append((place, function))
             yield "__wrapped__", getattr(function, "__wrapped__", None)
             return
         yield from closure_of(function)
@@ -171,7 +173,7 @@ class Fields:
         for base in BUILTIN_DATA:
             if isinstance(item, base):
                 yield "__value__", base(item)
-        if is_open(kind):
+        if not is_library(kind.__module__) or kinds.field_names(kind) is not None:  # as the marks on record were taken
             yield from attributes(item)
         elif isinstance(item, io.BytesIO | io.StringIO):
             yield "__value__", item.getvalue()

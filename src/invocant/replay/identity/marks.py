@@ -26,6 +26,7 @@ class FullReading(NamedTuple):
     value: Any  # held, so that no other gets its id
     glance: bytes | None
     mark: bytes
+    fingerprint: object
 
 
 def is_field(place: str) -> bool:
@@ -79,16 +80,19 @@ class Identity:
         unseen = {id(item) for _, item in self.glance.unseen if isinstance(item, Iterator)}
         return [place for place, item in self.objects if id(item) in unseen and not _is_seen_stream(item)]
 
-    def complete(self, earlier: dict[int, FullReading], changing: Container[str]) -> dict[int, FullReading]:
+    def complete(
+        self, earlier: dict[int, FullReading], changing: Container[str], checks: bool
+    ) -> dict[int, FullReading]:
         """Add marks for all of each large field. Many calls may share one, so give back what the next can reuse."""
         from invocant.replay.identity.fields import in_full
+        from invocant.replay.identity.fingerprints import Fingerprint
 
         readings = {}
         for place, value in self.glance.skimmed:
             if place not in changing:
                 glance, reading = self.marks.get(place), earlier.get(id(value))
-                if not reading or reading.glance != glance:
-                    reading = FullReading(value, glance, in_full(value))
+                if not reading or reading.glance != glance or (checks and reading.fingerprint != Fingerprint(value)):
+                    reading = FullReading(value, glance, in_full(value), Fingerprint(value))
                 readings[id(value)] = reading
                 self.marks[place + REST] = mark_of(self.marks.get(place + REST, b"") + reading.mark)
         return readings

@@ -53,13 +53,13 @@ class _Share:
 
 class Memory:
     def __init__(self) -> None:
-        self._trails: list[list[tuple[CallId, Patch]]] = []
+        self._trails: list[list[tuple[CallId, Patch]]] = []  # by number
         self._shares: defaultdict[CallId, dict[int, _Share]] = defaultdict(dict)
         self._followed: OrderedDict[tuple[int, str], _Followed] = OrderedDict()
         self._reader = contents.Reader()
 
     def add(self, id: CallId, patch: Patch) -> None:
-        if patch.trail == len(self._trails):
+        while patch.trail >= len(self._trails):
             self._trails.append([])
         trail = self._trails[patch.trail]
         trail.append((id, patch))

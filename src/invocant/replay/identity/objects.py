@@ -19,11 +19,16 @@ BUILTIN_DATA: tuple[Any, ...] = (dict, list, tuple, set, frozenset, str, bytes, 
 CONTAINERS = (list, deque, dict, set)
 ABSENT: Any = ...  # the value of an attribute that is not set
 _CODE = (type, types.ModuleType, types.FunctionType, enum.Enum, re.Pattern)
+programs: set[str] = set()  # the packages that have made a `Run`, which are no libraries even if they are installed
+
+
+def is_ours(module: str) -> bool:
+    return not is_library(module) or module.partition(".")[0] in programs
 
 
 def is_open(kind: type) -> bool:
     """Whether its attributes say all that an instance is: it is a record, or the program's own class."""
-    return not is_library(kind.__module__) or kinds.field_names(kind) is not None
+    return is_ours(kind.__module__) or kinds.field_names(kind) is not None
 
 
 def is_client(item: Any) -> bool:

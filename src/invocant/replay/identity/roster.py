@@ -1,5 +1,6 @@
 """Which recorded call of a run, if any, each call that the program makes now is."""
 
+import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from invocant.errors import OtherInputs
 from invocant.journal.callid import NO_CALL, CallId
 from invocant.journal.events import CallBegun, EffectEnded
 from invocant.journal.journal import Journal
+from invocant.replay.identity import objects
 from invocant.replay.identity.alterations import Alterations
 from invocant.replay.identity.digests import Marks, hash_of
 from invocant.replay.identity.files import Files
@@ -63,8 +65,9 @@ class Begun:
 
 
 class Roster:
-    def __init__(self, journal: Journal, taken: set[str], same_inputs: bool) -> None:
-        """`taken` holds the ids that this pass of the program has had already, and is added to."""
+    def __init__(self, journal: Journal, taken: set[str], same_inputs: bool, package: str) -> None:
+        """`taken` holds the ids that this pass of the program has had already, and is added to. It is in `package`."""
+        objects.programs.update({package.partition(".")[0]} - {"", "invocant"} - sys.stdlib_module_names)
         self.files = Files(journal)
         self.alterations = Alterations(journal)
         self._unrestored: set[CallId] = set()  # taken, and yet to have their changes put back
@@ -74,6 +77,7 @@ class Roster:
         self._same_inputs = same_inputs
         begins = [(logged.seq, logged.event) for logged in journal.of_run if isinstance(logged.event, CallBegun)]
         self._recorded = [Begun.of(seq, event) for seq, event in begins]
+        self._is_fresh = all(event.is_fresh for _, event in begins)
         self.overlapped = any(event.beside for _, event in begins)  # so they may come in any order
         self._by_id = {begun.id: begun for begun in self._recorded}
         self._free = {begun.id: begun for begun in self._recorded if begun.id not in taken}
@@ -92,9 +96,9 @@ class Roster:
     def has_matched(self) -> bool:
         return self._reached > 0
 
-    def find(self, arrival: Arrival) -> Begun | None:
-        """The recorded call that this one is, which is then taken."""
-        self._readings = arrival.identity.complete(self._readings, self._journal.changing)
+    def find(self, arrival: Arrival, is_first: bool) -> Begun | None:
+        """The recorded call that this one is, which is then taken. `is_first` is within its batch."""
+        self._readings = arrival.identity.complete(self._readings, self._journal.changing, is_first and self._is_fresh)
         marks = arrival.identity.marks
         candidates = self._by_key[self._key(marks, arrival.name)]
         if not candidates and arrival.name is not None:
@@ -177,6 +181,7 @@ class Roster:
             gists=identity.gists,
             replaced=self._replaced(identity),
             unseen=sorted({place for place, _ in identity.unseen}),
+            is_fresh=self._is_fresh,
         )
         begun = Begun.of(self._journal.append(NO_CALL, event).seq, event)
         self._taken.add(begun.id)
@@ -315,11 +320,11 @@ class Roster:
 
     def _replaced(self, identity: Identity) -> list[str]:
         """The places that held other objects in the last call of this form."""
-        objects = [(place, getattr(item, "__self__", item)) for place, item in identity.objects + identity.unseen]
+        given = [(place, getattr(item, "__self__", item)) for place, item in identity.objects + identity.unseen]
         before = self._last_objects.get(identity.marks[FORM], [])
-        self._last_objects[identity.marks[FORM]] = [(place, _reference(item)) for place, item in objects]
+        self._last_objects[identity.marks[FORM]] = [(place, _reference(item)) for place, item in given]
         known = {(place, id(reference())) for place, reference in before}
-        return sorted({place for place, item in objects if (place, id(item)) not in known})
+        return sorted({place for place, item in given if (place, id(item)) not in known})
 
 
 def _reference(item: Any) -> Callable[[], Any]:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from invocant.replay.identity.objects import is_library
+from invocant.replay.identity.objects import is_ours
 
 
 class Variable(NamedTuple):
@@ -34,10 +34,10 @@ def is_own(item: Any) -> bool:
     """Whether it is a function, a class or a module of the program."""
     kind = type(item)
     if kind is types.FunctionType:
-        return not is_library(item.__globals__.get("__name__", ""))
+        return is_ours(item.__globals__.get("__name__", ""))
     if issubclass(kind, type):
-        return not is_library(str(item.__module__))
-    return kind is types.ModuleType and not is_library(item.__name__)
+        return is_ours(str(item.__module__))
+    return kind is types.ModuleType and is_ours(item.__name__)
 
 
 def reached_from(item: Any) -> Iterator[Any]:
