@@ -6,8 +6,10 @@ import pytest
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
+from invocant import invoke
 from invocant.serve.refusal import Refusal
 from invocant.serve.schema import return_type
+from invocant.testing import Scripted
 from invocant.values.returns import Mismatch, coerce, describe
 
 LEAVES = [
@@ -91,3 +93,11 @@ def test_a_tuple_field_keeps_its_length_and_the_type_of_each_place():
 def test_a_rule_that_cannot_be_enforced_is_refused(schema):
     with pytest.raises(Refusal):
         return_type(json.dumps(schema))
+
+
+@pytest.mark.parametrize(("form", "text"), [("date", "2030-01-02"), ("date-time", "2030-01-02T03:04:05Z")])
+@pytest.mark.parametrize("number", [86400, 86400.0, "86400", "8.64e4"])
+def test_a_number_does_not_pass_for_a_date(form, text, number):
+    kind = return_type(json.dumps({"type": "object", "properties": {"when": {"type": "string", "format": form}}}))
+    model = Scripted([f"return {{'when': {value!r}}}" for value in (number, text)])
+    assert invoke(kind, model, "When?")["when"].year == 2030

@@ -2,6 +2,7 @@
 
 import operator
 from collections import deque
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from numbers import Integral, Rational
@@ -42,7 +43,8 @@ def refuse(given: Any, made: Any) -> None:
 def _is_number(value: Any) -> bool:
     """pydantic reads one as seconds since 1970, so 20250101 would be a day of that year."""
     if isinstance(value, str):
-        return value.lstrip("+-").replace(".", "", 1).isdigit()
+        with suppress(ValueError):
+            value = float(value)
     return isinstance(value, int | float | Decimal)
 
 
