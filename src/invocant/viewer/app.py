@@ -26,6 +26,7 @@ from invocant.viewer.data import encode
 from invocant.viewer.research import Research
 from invocant.viewer.run import Run
 from invocant.viewer.search import search
+from invocant.viewer.users import for_own_user
 
 Reader = TypeVar("Reader", Run, Research)
 # How many of each are on a page.
@@ -59,7 +60,8 @@ def create_app(store: Store, keys: Sequence[Key] = ()) -> ASGIApp:
         Route("/api/answer", _json(api.answer), methods=["POST"]),
         *(Route(f"/api/{read.__name__}", _json(read)) for read in reads),
     ]
-    return Guard(Starlette(routes=routes, exception_handlers={Refusal: _refuse, InvocantError: _refuse}), keys)
+    app = Starlette(routes=routes, exception_handlers={Refusal: _refuse, InvocantError: _refuse})
+    return Guard(app if keys else for_own_user(app), keys)
 
 
 class _Api:
