@@ -115,13 +115,18 @@ def test_each_of_many_parallel_calls_is_told_apart():
 
 def test_an_answer_arrives_while_the_model_is_still_writing():
     heard, seen = threading.Event(), []
-    model = Model(Typist(["Your", " order", lambda: heard.wait(60) or 1 / 0, " has", " shipped.\n"]))
+    model = Model(Typist(["Your", lambda: heard.wait(60) or 1 / 0, " order", " has", " shipped.\n"]))
     for event in Agent(model, Budget(calls=5), Limits(turns=3), Approve()).session().stream("Where is it?"):
         seen.append(event)
         if isinstance(event, events.Text):
             heard.set()
-    assert [event.text for event in of(events.Text, seen)] == ["Your order", " has", " shipped."]
+    assert [event.text for event in of(events.Text, seen)] == ["Your", " order", " has", " shipped."]
     assert seen[-1].value == "Your order has shipped."
+
+
+@pytest.mark.parametrize("pieces", [["Total", " = 5\nreturn 'Five'"], "Total = 5\nreturn 'Five'"])
+def test_a_first_word_that_could_be_a_variable_is_not_told(pieces):
+    assert [event.text for event in of(events.Text, chat(Model(Typist(pieces))))] == ["Five"]
 
 
 @pytest.mark.parametrize(

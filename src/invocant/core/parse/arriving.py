@@ -27,17 +27,20 @@ class Arriving:
         if self._is_over:
             return ""
         self._held += piece
-        if not (self._is_prose or self._opens_as_prose()):
+        if not (self._is_prose or self._opens_as_prose(piece)):
             return ""
         text = _before_doubt(self._held).rstrip()
         self._held = self._held[len(text) :]
         self._is_over = len(self._held) > MAX_HELD
         return text.replace("\r\n", "\n")
 
-    def _opens_as_prose(self) -> bool:
+    def _opens_as_prose(self, piece: str) -> bool:
         if not self._skip_reasoning():
             return False
-        self._is_prose = prose.opens_as_prose(_before_doubt(self._held[:MAX_HELD]))
+        start = _before_doubt(self._held[:MAX_HELD])
+        # Letter by letter, "To" may be on its way to "Total".
+        is_whole = (len(start) > 1 and piece.endswith(start)) or start == "I" or not start[-1:].isalpha()
+        self._is_prose = prose.opens_as_prose(start) or (is_whole and prose.is_first_word(start))
         self._is_over = len(self._held) > MAX_HELD
         return self._is_prose
 

@@ -10,6 +10,19 @@ from invocant.core.parse.syntax import LITERAL, OPENING, SENTENCE, STATEMENT, st
 _CALLABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.Lambda)
 _WORDS = r"""[\w.!?*"#] \w"""
 
+# Words that open sentences and that no program starts with, as one may with `Total` or `Path`.
+_FIRST_WORDS = """
+About Absolutely According Actually After All Almost Already Also Although Always An And Another Anything Apologies Are
+As At Based Be Because Before Below Besides Both But By Can Certainly Congratulations Could Currently Dear Definitely
+Despite Did Do Does Done During Each Either Even Every Everything Exactly Excellent Finally First For Fortunately From
+Glad Good Got Great Happy Has Have He Hello Her Here Hey Hi His Hmm How However I If In Indeed Instead Is It Its Just
+Let Looking Looks Many Maybe Most My Neither No Not Nothing Now Of Oh OK Okay On Once One Only Or Our Overall Perfect
+Perhaps Please Probably Right Several She Should Since So Some Something Sorry Sure Thank Thanks That The Their Then
+There These They This Those Though Three To Today Two Understood Unfortunately Unless Until Using We Welcome Well What
+When Where Whether Which While Who Why With Without Would Yes Yesterday You Your
+"""
+_FIRST_WORD = rf"""(?:{"|".join(_FIRST_WORDS.split())}) [,.:]?\Z | [A-Z]\w*+ (?:[?'] | !(?!=)) | \*\*"""
+
 
 class _Kind(enum.Enum):
     ACTS = enum.auto()
@@ -47,6 +60,11 @@ def opens_as_prose(text: str) -> bool:
         if _kind(line) is _Kind.PROSE:
             return True
     return False
+
+
+def is_first_word(text: str) -> bool:
+    """Whether a reply is prose, by no more than its first word."""
+    return bool(re.match(_FIRST_WORD, text.rstrip(), re.X))
 
 
 def final_return(text: str) -> str:
