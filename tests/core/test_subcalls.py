@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from support.script import by_task, play
+from support.threads import in_new_thread
 
 from invocant import Approve, Hook, Limits, NoSandbox, Sandbox, errors, invoke, invoke_many, scope
 from invocant.testing import Scripted
@@ -42,12 +43,14 @@ def test_a_child_sees_scope_but_not_its_parents_variables():
     ],
 )
 @pytest.mark.parametrize("where", [Sandbox, NoSandbox])
+@in_new_thread
 def test_parallel_sub_calls_overlap_and_keep_separate_histories(code, where):
     together = threading.Barrier(3)
     child = ["meet()\nprint(x)", "assert [h.repl_output for h in __history__] == [f'{x}\\n']\nreturn x * 10"]
     assert run({"root": [code], "child": child}, where(), scope(meet=lambda: together.wait(30))) == [10, 20, 30]
 
 
+@in_new_thread
 def test_a_thread_is_served_while_the_main_one_waits_in_a_tool():
     event = threading.Event()
     code = "import threading\nthreading.Timer(0.1, event.set).start()\nreturn event.wait(30)"

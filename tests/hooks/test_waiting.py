@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from support.script import by_task
+from support.threads import in_new_thread
 from support.waiting import until
 
 from invocant import Agent, Approve, AskLater, Hook, Run, Sandbox, ainvoke, ask_user, invoke, invoke_many, scope
@@ -115,6 +116,7 @@ def test_siblings_finish_what_they_can_first(program):
     assert (len(program.notes), program.sent, len(program.model.requests)) == (2, ["b", "a"], asked)
 
 
+@in_new_thread
 def test_a_tool_in_flight_beside_the_question_is_waited_for(program):
     def slow():
         until(lambda: pending(program.store))

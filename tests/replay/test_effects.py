@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.crashing import crash_once, interrupted
 from support.script import play, result_of
+from support.threads import in_new_thread
 
 from invocant import Agent, NoSandbox, Run, Sandbox, errors, invoke
 from invocant.testing import Scripted
@@ -216,6 +217,7 @@ with ThreadPoolExecutor(1) as pool:
     assert "send (1x)" in seen
 
 
+@in_new_thread
 def test_parallel_sub_calls_on_objects_of_model_code_keep_their_own_results(store):
     cell = """
 import time

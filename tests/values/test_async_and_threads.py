@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 import sqlalchemy
 from support.script import feedback_on, play, result_of
+from support.threads import in_new_thread
 
 from invocant import Agent, ainvoke, errors, invoke, invoke_many
 from invocant.testing import Scripted
@@ -106,7 +107,6 @@ def model():
 ELSEWHERE = {
     "ainvoke": lambda count: asyncio.run(ainvoke(model(), count=count)),
     "asend": lambda count: asyncio.run(Agent(model(), count=count).session().asend("count")),
-    "invoke_many": lambda count: invoke_many([{}], model(), count=count)[0],
 }
 
 
@@ -128,9 +128,21 @@ def test_an_async_tool_uses_the_database_of_the_caller_of_ainvoke(database):
     assert ELSEWHERE["ainvoke"](count) == 1
 
 
-def test_model_code_is_told_not_to_use_such_a_database_from_its_threads(database):
-    code = "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(count).result()"
-    assert "Call it directly" in feedback_on(code, count=database())
+def test_an_in_memory_engine_works_in_invoke_many():
+    engine = sqlalchemy.create_engine("sqlite://")
+    with engine.begin() as connection:
+        connection.exec_driver_sql("create table t (n)")
+    assert invoke_many([{}], model(), count=lambda: len(sqlalchemy.inspect(engine).get_table_names())) == [1]
+    engine.dispose()
+
+
+@in_new_thread
+def test_a_sqlite3_connection_is_refused_in_a_fan_out_and_model_code_is_told_if_that_is_its_own():
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        with pytest.raises(errors.UsageError, match="check_same_thread=False"):
+            invoke_many([{}], model(), count=db.commit)
+        code = "from concurrent.futures import ThreadPoolExecutor\nThreadPoolExecutor().submit(count).result()"
+        assert "Call it directly" in feedback_on(code, count=db.commit)
 
 
 def test_the_caller_does_not_get_an_empty_database_after_a_tool_filled_it_elsewhere():

@@ -6,6 +6,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
+from support.threads import in_new_thread
 
 from invocant import invoke, invoke_many
 from invocant.errors import GaveUp
@@ -30,6 +31,7 @@ def above(span, spans):
         yield (span := by_id[span.parent.span_id])
 
 
+@in_new_thread
 def test_spans_have_the_right_parents_across_a_parallel_fan_out(provider):
     together = threading.Barrier(6)
 

@@ -10,6 +10,7 @@ from typing_extensions import TypeForm
 from invocant.blocks import LeftBehind, entered
 from invocant.core.arguments import Arguments
 from invocant.core.awaiting import in_thread as in_thread
+from invocant.core.home import Home
 from invocant.core.settings import Settings
 from invocant.errors import CallFailed, Suspended, UsageError
 from invocant.loading import load
@@ -98,16 +99,18 @@ def invoke_many(
         raise UsageError(str(error)) from None
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise UsageError(f"executor takes a concurrent.futures.Executor, not a {type(executor).__name__}.")
-    stop = Stop()
-    batch = [prepare((*options, stop), item, batch=(index, len(items))) for index, item in enumerate(items)]
+    stop, home = Stop(), Home()
+    options += (stop, home) if executor is None else (stop,)
+    batch = [prepare(options, item, batch=(index, len(items))) for index, item in enumerate(items)]
     if not batch:
         return []
     crew = None if executor is None else load("core.remote.coordinator").Crew(executor, concurrency, batch[0].settings)
     with _jobs(batch, crew.run if crew else None) as jobs:
         try:
-            return _spread(jobs, concurrency, return_exceptions)
+            return _spread(jobs, concurrency, return_exceptions, batch[0].settings.home or home)
         finally:
             stop.set()
+            home.close()
 
 
 @overload
@@ -134,7 +137,7 @@ async def ainvoke_many(inputs: Batch, /, *options: Any, **shared: Any) -> list[A
     return await in_thread(partial(invoke_many, inputs, *options, **shared))
 
 
-def _spread(jobs: list[Callable[[], Any]], concurrency: int, return_exceptions: bool) -> list[Any]:
+def _spread(jobs: list[Callable[[], Any]], concurrency: int, return_exceptions: bool, home: Home) -> list[Any]:
     """A call that is suspended makes room for the next. The batch is then suspended, whatever else has failed."""
     waiting: list[Suspended] = []
 
@@ -147,7 +150,8 @@ def _spread(jobs: list[Callable[[], Any]], concurrency: int, return_exceptions: 
 
     tolerated = Exception if return_exceptions else CallFailed
     try:
-        results = fanout.spread([partial(run, job) for job in jobs], concurrency, return_exceptions, tolerated)
+        runs = [partial(run, job) for job in jobs]
+        results = fanout.spread(runs, concurrency, return_exceptions, tolerated, home.join)
     except CallFailed as failure:
         if not waiting:
             raise

@@ -12,6 +12,7 @@ from invocant.hooks.desk import Open
 from invocant.journal.events import Answered, Asked, Decision
 from invocant.journal.journal import Journal
 from invocant.replay.effects import Claim
+from invocant.sandbox.boundary.tools import is_repeatable
 from invocant.stop import Stop
 
 
@@ -50,6 +51,9 @@ class ToolDesk:
         cell = self._frame.record.cell(self._claim.step)
         return cell.questions if cell else {}
 
+    def is_repeatable(self, op: str) -> bool:
+        return is_repeatable(self._function, op)
+
     def note_question(
         self, tool_call: ToolCall, id: str = "", question: str = "", schema: str = "", expires: float | None = None
     ) -> None:
@@ -82,8 +86,15 @@ class ToolDesk:
     def wait(self, question: Open, is_over: Callable[[], bool], may_suspend: bool) -> None:
         from invocant.core import suspension
 
-        comes_back = (self.only_asks or not self.has_acted) and not self._has_changed
-        if may_suspend and comes_back and self._thread == get_ident():
-            suspension.wait_or_suspend(self._frame, self._claim.lane, question, is_over)
+        is_outside_tool = self.only_asks or not self.has_acted
+        home = self._frame.shared.home
+
+        def look() -> bool:
+            while is_outside_tool and home.is_here and home.serve():  # the tools of other threads go on meanwhile
+                pass
+            return is_over()
+
+        if may_suspend and is_outside_tool and not self._has_changed and self._thread == get_ident():
+            suspension.wait_or_suspend(self._frame, self._claim.lane, question, look)
         else:
-            suspension.wait_in_place(self.stop, is_over)
+            suspension.wait_in_place(self.stop, look)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from invocant.core import prompt, showing
+from invocant.core.home import Home
 from invocant.core.settings import Settings
 from invocant.core.shown import REFUSED
 from invocant.core.task import Briefing
@@ -23,6 +24,7 @@ class Shared(Struct, eq=False):
 
     root: Call
     boundary: Boundary
+    home: Home
     after_tool: Callable[[], object] | None = None
     after_cell: Callable[[], object] | None = None
     rehearse: Callable[["Frame", int, Callable[[], bool]], bool] | None = None  # `rehearsal.comes_back`
@@ -80,6 +82,8 @@ class Frame:
         if self.shared.after_cell:
             self.shared.after_cell()
         self.last_output = done.output
+        if self.namespace.tree.has_lingered and self.shared.home.is_here:
+            self.shared.home.look()
         try:
             outcome = self._outcome(done)
         except REFUSED as error:

@@ -62,7 +62,7 @@ class _Trial(Dispatcher):
         self.stop = self._call.stop
         self._waiting: list[CallId] = []
         journal = _read_only(real.journal, real.root)
-        super().__init__(Shared(self._call, root.shared.boundary), journal, real.root)
+        super().__init__(Shared(self._call, root.shared.boundary, root.shared.home), journal, real.root)
         self.tree = Tree(journal, real.root, real.backend, self, real.copies)
 
     def run(self) -> None:

@@ -12,6 +12,7 @@ from invocant.core import prompt, showing
 from invocant.core.arguments import Arguments, BadInput, Encoding, Packed, has_tables
 from invocant.core.dispatch import Dispatcher
 from invocant.core.frame import Frame, Shared
+from invocant.core.home import Home
 from invocant.core.lifecycle import Lifecycle, history_of, stop_everything
 from invocant.core.run import Place
 from invocant.core.shown import REFUSED
@@ -106,8 +107,10 @@ class Root(Lifecycle):
     def frame_for(self, call: Call, attempt: CallId) -> Iterator[Frame]:
         call.model.context_window  # noqa: B018 - a missing key or model file is reported before anything starts
         settings, id = self.settings, self.record_of(attempt)
-        shared = Shared(call, self.arguments.boundary, self._place.after_tool, self._place.after_cell, _rehearse)
+        home = settings.home or Home()
+        shared = Shared(call, self.arguments.boundary, home, self._place.after_tool, self._place.after_cell, _rehearse)
         tree = Tree(self.journal, id, settings.backend, Dispatcher(shared, self.journal, id), settings.hooks_see_values)
+        tree.waiter = home if home.is_here else None
         namespace = self.namespace = RootNamespace(tree, id)
         is_prose = call.returns is str and (settings.is_conversation or id == SESSION)
         namespace.delivers = is_prose or returns.takes_files(call.returns)

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from invocant.core.awaiting import Awaiting
+from invocant.core.home import Home
 from invocant.core.prompt import Prompt
 from invocant.errors import UsageError
 from invocant.hooks.base import Call, Hook, overrides
@@ -59,6 +60,7 @@ class Within(Option):
     """Set while a host tool runs: an `invoke` that the tool makes is a sub-call."""
 
     names_of_guards = "the call whose tool started it"
+    home: Home | None = None  # for that sub-call, if it is not the tool's own thread
 
     def __init__(
         self, call: Call, settings: "Settings", journal: "Journal", boundary: Boundary, key: "CallId", stop: Stop
@@ -84,6 +86,7 @@ class Settings(Struct, frozen=True):
     children: tuple[Option, ...] = ()
     stops: tuple[Stop, ...] = ()
     loop: "AbstractEventLoop | None" = None
+    home: Home | None = None  # if it is not the thread that runs the call
     within: Within | None = None
     defaults: tuple[Hook, ...] = ()  # each holds until the host gives its own
 
@@ -91,7 +94,8 @@ class Settings(Struct, frozen=True):
     def root(cls, options: list[Option]) -> "Settings":
         if options and isinstance(within := options[0], Within):
             # The caller's loop may be the one that this tool is blocking.
-            return replace(within.settings.below(), within=within, stops=(within.stop,), loop=None).apply(options[1:])
+            below = replace(within.settings.below(), within=within, stops=(within.stop,), loop=None, home=within.home)
+            return below.apply(options[1:])
         return cls(defaults=(Budget(calls=DEFAULT_CALLS), Limits(depth=DEFAULT_DEPTH))).apply(options)
 
     @property
@@ -132,6 +136,9 @@ class Settings(Struct, frozen=True):
                     new["stops"] += (option,)
                 case Awaiting():
                     new["loop"] = option.loop
+                    new["home"] = None  # the thread of an event loop runs no plain tool
+                case Home() if not (new["home"] or new["loop"]):
+                    new["home"] = option
         return Settings(**new)
 
     def tighten(self, hooks: Iterable[Hook]) -> "Settings":
@@ -139,7 +146,8 @@ class Settings(Struct, frozen=True):
         return replace(self, hooks=(*self.hooks, *(hook for hook in hooks if hook not in self.hooks)))
 
     def ordered_hooks(self) -> tuple[Hook, ...]:
-        return tuple(sorted(self.hooks + self.defaults, key=lambda hook: hook.innermost - hook.outermost))
+        hooks = sorted(self.hooks + self.defaults, key=lambda hook: hook.innermost - hook.outermost)
+        return (*(half for hook in self.hooks for half in hook.outer_halves()), *hooks)
 
     def levels(self) -> Iterator["Settings"]:
         """These settings, then those of each level of `Children`."""

@@ -15,6 +15,8 @@ from typing_extensions import TypeForm
 from invocant.blocks import entered
 from invocant.core.api import invoke
 from invocant.core.awaiting import Awaiting
+from invocant.core.home import PATIENCE, Home
+from invocant.core.pacing import Pace
 from invocant.core.telling import Item, Teller
 from invocant.errors import Cancelled
 from invocant.events import AnyEvent, Result
@@ -22,8 +24,6 @@ from invocant.options import Conversation, Option
 from invocant.stop import Stop
 
 T = TypeVar("T")
-
-PATIENCE = 5  # seconds to wait for stopped work to end. A host function that is running may take longer.
 
 
 @overload
@@ -69,18 +69,20 @@ class Work:
         self.ended: Future[None] | None = None  # once it has started
         self.is_read = False  # to the result or the error
 
-    def start(self, put: Callable[[Item], object], *options: Option) -> None:
+    def start(self, put: Callable[[Item], object], pace: Pace, caller: Home | Awaiting) -> None:
         # The blocks around the loop apply, and so do those in which the stream was made, though they may have ended.
         blocks = entered.get()
         blocks += tuple(option for option in self._entered if not any(option is other for other in blocks))
-        teller = Teller(put, self._is_conversation)
+        teller = Teller(put, pace, self._is_conversation)
         ended = self.ended = Future()
         ended.set_running_or_notify_cancel()
 
         def work() -> None:
             entered.set(blocks)
+            if isinstance(caller, Home):
+                caller.stand_in = threading.get_ident()
             try:
-                teller.finish(self._function(*options, self._stop, teller))
+                teller.finish(self._function(caller, self._stop, teller))
             except BaseException as error:
                 teller.fail(error)
             finally:
@@ -94,10 +96,7 @@ class Work:
             self._stop.check()
         return not self.is_read
 
-    def event_in(self, item: Item) -> AnyEvent[Any] | None:
-        if isinstance(item, threading.Event):
-            item.set()
-            return None
+    def event_in(self, item: Item) -> AnyEvent[Any]:
         self.is_read = isinstance(item, Result | BaseException)
         if isinstance(item, BaseException):
             raise item
@@ -112,11 +111,13 @@ class Work:
 
 
 class Stream(Generic[T]):
-    """The work starts with the first event that is asked for."""
+    """The work starts with the first event that is asked for. Whichever thread asks for one runs the tools."""
 
     def __init__(self, work: Work) -> None:
         self._work = work
-        self._items = queue.SimpleQueue[Item]()
+        self._items = queue.SimpleQueue[Item | Home]()
+        self._pace = Pace(self._items.put)
+        self._home: Home | None = None
 
     def __iter__(self) -> Iterator[AnyEvent[T]]:
         """A generator that only the loop holds, so that leaving it stops the work even if the stream has a name."""
@@ -131,10 +132,17 @@ class Stream(Generic[T]):
         work = self._work
         try:
             while work.has_more():
-                if not work.ended:
-                    work.start(self._items.put)
-                if event := work.event_in(self._items.get()):
-                    return event
+                if not self._home:
+                    self._home = Home(self._items.put)
+                    work.start(self._items.put, self._pace, self._home)
+                if isinstance(item := self._items.get(), Home):
+                    with self._pace.in_tool():
+                        item.serve()
+                elif isinstance(item, threading.Event):
+                    self._home.look_again()  # the loop's body may have begun a transaction
+                    item.set()
+                else:
+                    return work.event_in(item)
         except BaseException:
             self.close()
             raise
@@ -142,7 +150,7 @@ class Stream(Generic[T]):
 
     def close(self) -> None:
         """Stop the work, and wait for it to end."""
-        wait(self._work.stop(), PATIENCE)
+        wait(self._leave(), PATIENCE)
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +159,12 @@ class Stream(Generic[T]):
         self.close()
 
     def __del__(self) -> None:
-        self._work.stop()
+        self._leave()
+
+    def _leave(self) -> list[Future[None]]:
+        if (ending := self._work.stop()) and self._home:
+            self._home.close()
+        return ending
 
 
 class AsyncStream(Generic[T]):
@@ -172,8 +185,9 @@ class AsyncStream(Generic[T]):
             while work.has_more():
                 if not work.ended:
                     self._start()
-                if event := work.event_in(await self._items.get()):
-                    return event
+                if not isinstance(item := await self._items.get(), threading.Event):
+                    return work.event_in(item)
+                item.set()
         except GeneratorExit:  # the task was dropped, and cannot wait
             work.stop()
             raise
@@ -207,7 +221,7 @@ class AsyncStream(Generic[T]):
             with suppress(RuntimeError):  # the loop is closed
                 loop.call_soon_threadsafe(items.put_nowait, item)
 
-        self._work.start(put, Awaiting(loop))
+        self._work.start(put, Pace(put), Awaiting(loop))
 
 
 class _Loop(Generic[T]):

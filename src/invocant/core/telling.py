@@ -2,13 +2,18 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import nullcontext
 from typing import Any
 
 from invocant import events
+from invocant.core.pacing import Pace
 from invocant.core.parse.arriving import Arriving
-from invocant.hooks.base import AROUND_ANSWERS, Call, Cell, Hook, Outcome, overrides
-from invocant.hooks.watcher import Watcher
+from invocant.errors import UsageError
+from invocant.hooks.base import Call, Cell, Outcome
+from invocant.hooks.later import AskLater
+from invocant.hooks.passing import guards
+from invocant.hooks.watcher import Unplaced, Watcher
+from invocant.journal.callid import CallId
 from invocant.models.base import Usage
 from invocant.values.attachments import files_in
 
@@ -21,13 +26,13 @@ class Teller(Watcher):
 
     changes_answers = False
 
-    def __init__(self, put: Callable[[Item], object], is_conversation: bool) -> None:
+    def __init__(self, put: Callable[[Item], object], pace: Pace, is_conversation: bool) -> None:
         super().__init__()
         self._put = put
+        self._pace = pace
         self._is_conversation = is_conversation
         self._top: Call | None = None
         self._depth = 0  # of that call, which a tool may have made
-        self._is_guarded = False  # a hook may change or refuse the answer, so nothing of it may be shown before
         self._arriving: Arriving | None = None  # while replies are told as they are written
         self._told: list[str] = []
 
@@ -35,10 +40,13 @@ class Teller(Watcher):
         if not self._top:
             self._top = call
             self._depth = call.depth
-            self._is_guarded = self._is_conversation and any(map(_may_change_answers, call.hooks))
-            if self._is_conversation and not self._is_guarded and call.returns in (None, str, Any):
+            if self._is_conversation and not guards(call) and call.returns in (None, str, Any):
                 self._arriving = Arriving()
         return super().invoke(call, proceed)
+
+    def around_invoke(self, call: Call, proceed: Callable[[Call], Any]) -> Any:
+        with self._pace.in_call_by_tool() if self._is_by_tool(call) else nullcontext():
+            return super().around_invoke(call, proceed)
 
     def execute(self, cell: Cell, proceed: Callable[[Cell], Outcome]) -> Outcome:
         outcome = super().execute(cell, proceed)
@@ -46,16 +54,18 @@ class Teller(Watcher):
             self._settle(outcome.value)  # now, since saving the session may take a while
         return outcome
 
-    def wants_drafts(self, call: Call) -> bool:
-        return super().wants_drafts(call) and not (self._is_guarded and self._is_top(call.depth))
+    def pace(self, call: Call, is_request: bool = False) -> None:
+        # Any request holds a part of the budget, for which a tool's own call may be waiting.
+        self._pace.wait(call.stop, may_be_needed=is_request or any(map(self._is_by_tool, call.lineage())))
 
-    def pace(self, call: Call) -> None:
-        """Wait until the reader asks for more. So events cannot pile up, and no step starts once it has left."""
-        reached = threading.Event()
-        with call.stop.watch(reached.set):
-            self._put(reached)
-            reached.wait()
-        call.stop.check()
+    def announce(self, call: Call, event: Unplaced) -> None:
+        terms = [hook for hook in call.hooks if isinstance(hook, AskLater)]
+        if self._pace.holds_up_reader and terms and not terms[-1].notify:
+            raise UsageError(
+                "A tool has a question for a person, but it is running in the thread that reads the stream, so no "
+                "event can tell of it. Have model code ask, give AskLater a notify, or use astream."
+            )
+        super().announce(call, event)
 
     def emit(self, event: events.Event) -> None:
         match event if self._is_top(event.depth) else None:
@@ -65,8 +75,6 @@ class Teller(Watcher):
                 self._retract("remark")
             case events.RequestFailed():
                 self._retract("failed")
-            case events.Skipped() as skipped if self._is_guarded:
-                event = replace(skipped, reply="")
             case events.Skipped() | events.Output():
                 self._retract("refused")
         self._put(event)
@@ -84,6 +92,9 @@ class Teller(Watcher):
     def _end(self, last: Item) -> None:
         self._top = None  # it refers to its hooks, and the cycle would keep its inputs in memory
         self._put(last)
+
+    def _is_by_tool(self, call: Call) -> bool:
+        return self._top is not None and call.depth > self._depth and not CallId(call.id).is_by_model_code
 
     def _is_top(self, depth: int) -> bool:
         return depth == self._depth
@@ -104,7 +115,3 @@ class Teller(Watcher):
             self._put(events.Retracted("".join(self._told), reason, depth=self._depth))
         self._told = []
         self._arriving = self._arriving and Arriving()
-
-
-def _may_change_answers(hook: Hook) -> bool:
-    return hook.changes_answers and any(overrides(hook, name) for name in AROUND_ANSWERS)

@@ -1,6 +1,7 @@
 """One use of a host object: through the hooks, with its intent on record before it happens."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from invocant.blocks import entered
 from invocant.core import prompt
 from invocant.core.desk import ToolDesk
 from invocant.core.frame import Frame
+from invocant.core.placing import Visit, is_alone_at_home, is_relay
 from invocant.core.settings import Within
 from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
@@ -192,6 +194,8 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
     def perform(final: ToolCall) -> Any:
         nonlocal snapshot, edited
         frame.stop.check()
+        if op == "exit":
+            blocks.discard(Block(frame.id, claim.step, lent.id))
         given = (*final.args, *final.kwargs.values())
         if snapshot and hooks and (snapshot.changes() or not _are_last_of(given, request.copies)):
             snapshot, edited = Snapshot(boundary, given), True
@@ -222,11 +226,10 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
             running.reset(running_token)
             entered.reset(token)
 
-    if op == "exit":
-        blocks.discard(Block(frame.id, claim.step, lent.id))
     result, failure = None, None
     try:
-        result = (wrap(hooks, "call", perform) if hooks else perform)(tool_call)
+        placed = perform if is_alone_at_home(frame) else _placed(request, within, perform)
+        result = (wrap(hooks, "call", placed) if hooks else placed)(tool_call)
     except Exception as error:
         if not (error in raised or isinstance(error, Reject) or error is frame.stop.error):
             raise
@@ -239,6 +242,16 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
         return result, _note_changes(request, snapshot, edited) or failure
     finally:
         del failure  # its traceback leads back here
+
+
+def _placed(request: _Use, within: Within, perform: Callable[[ToolCall], Any]) -> Callable[[ToolCall], Any]:
+    """`perform`, in the thread that the tool belongs in."""
+    frame = request.frame
+    if is_relay(request.function):
+        within.home = frame.shared.home
+    visit = Visit(frame, request.claim.lane, request.op, request.lent.id, frame.stop)
+    visit.prepare()
+    return partial(visit.run, request.function, perform)
 
 
 def _finish(request: _Use, box: list[Any], census: keeping.Census | None, ageings: int) -> None:
@@ -276,8 +289,7 @@ def _wrong_thread(request: _Use) -> Exception:
 
 
 def _leave(frame: Frame, lent: Lent) -> None:
-    tools.wait_for(
-        tools.bind(lent, "exit", "")(Cancelled.__name__, "the cell ended inside this block"),
-        frame.settings.loop,
-        Stop(),
-    )
+    leave, stop = tools.bind(lent, "exit", ""), Stop()
+    visit = Visit(frame, frame.namespace.lane, "exit", lent.id, stop)
+    left = visit.run(leave, leave, Cancelled.__name__, "the cell ended inside this block")
+    tools.wait_for(left, frame.settings.loop, stop)

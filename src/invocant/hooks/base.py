@@ -133,6 +133,10 @@ class Hook(Option):
     def call(self, tool_call: ToolCall, proceed: Callable[[ToolCall], Any]) -> Any:
         return proceed(tool_call)
 
+    def outer_halves(self) -> tuple["Hook", ...]:
+        """Hooks that go outside all others, for one that has to see both sides of them."""
+        return ()
+
 
 def overrides(hook: Hook, name: str) -> bool:
     return getattr(getattr(hook, name), "__func__", None) is not getattr(Hook, name)

@@ -44,6 +44,9 @@ class Desk(Protocol):
     def on_record(self) -> "dict[str, Answered | None]":
         """The stored questions of its cell, by id, with their answers."""
 
+    def is_repeatable(self, op: str) -> bool:
+        """Doing it twice does no harm."""
+
     def note_question(
         self, tool_call: "ToolCall", id: str = "", question: str = "", schema: str = "", expires: float | None = None
     ) -> None: ...

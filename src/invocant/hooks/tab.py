@@ -16,6 +16,12 @@ class Reservation(NamedTuple):
     settle: Callable[[Usage], None]  # takes what it cost, which is nothing if it was never sent
 
 
+class _Attempt(threading.local):
+    """A class of ours, so that it does not pass for state of the user's, which would keep tools in one thread."""
+
+    cost: Usage
+
+
 class Tab(Budget):
     """Has each request set aside before it is sent, and settled after. It is a `Budget` so that the loop charges it."""
 
@@ -23,7 +29,7 @@ class Tab(Budget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._attempt = threading.local()
+        self._attempt = _Attempt()
 
     def set_aside(self, request: Request) -> Reservation:
         raise NotImplementedError

@@ -14,7 +14,7 @@ from invocant.sandbox.backend import Backend
 from invocant.sandbox.link import NO_CELL, Handler, Link
 from invocant.sandbox.survey import Survey
 from invocant.values import protocol
-from invocant.values.channel import Closed
+from invocant.values.channel import Closed, Waiter
 
 MAX_RETAINED = 2**28  # bytes of tool results that are kept in memory for replay
 COSTLY = 10  # seconds of replay that are worth a checkpoint
@@ -32,6 +32,7 @@ class SinceCheckpoint:
 
 class Tree:
     link: Link
+    waiter: Waiter | None = None  # the root's thread, if it runs tools for the others
 
     def __init__(self, journal: Journal, root: CallId, backend: Backend, handle: Handler, copies: bool) -> None:
         """`handle` answers the sandbox's questions. With `copies`, hooks want to see the values of sub-calls."""
@@ -54,7 +55,7 @@ class Tree:
     def start(self) -> None:
         record = self.journal.records[self.root]
         grants = [path for path in map(Path, record.grants) if path.exists()]
-        self.link = Link(self.backend, grants, record.tables, self._handle, self._before_act)
+        self.link = Link(self.backend, grants, record.tables, self._handle, self._before_act, self.waiter)
         self.survey.close()
         self.survey = Survey(self.backend, partial(_readable, self.backend, grants, self.link.scratch), record.tables)
         self.starts += 1

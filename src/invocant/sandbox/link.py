@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from invocant.sandbox.backend import Backend, OnReach
 from invocant.stop import Stop
 from invocant.values import protocol
-from invocant.values.channel import ASK, Channel
+from invocant.values.channel import ASK, Channel, Waiter
 from invocant.values.protocol import A, Packet, Question
 
 TICK = 0.05
@@ -61,11 +61,18 @@ class Clock(Struct, eq=False):
 
 class Link:
     def __init__(
-        self, backend: Backend, read: Iterable[Path], tables: bool, handle: Handler, on_reach: OnReach
+        self,
+        backend: Backend,
+        read: Iterable[Path],
+        tables: bool,
+        handle: Handler,
+        on_reach: OnReach,
+        waiter: Waiter | None = None,
     ) -> None:
         self._repl = backend.start(read, tables, on_reach)
         self._handle: Handler | None = handle
-        self.channel = Channel(self._repl.socket, self._receive, is_host=True)
+        self.channel = Channel(self._repl.socket, self._receive, is_host=True, waiter=waiter)
+        self._pause = waiter.pause if waiter else time.sleep
         self.scratch = self._repl.scratch
         self.clocks: set[Clock] = set()
         self.suspects: list[Clock] | None = None  # what was running when the REPL was lost
@@ -102,7 +109,9 @@ class Link:
         """Wait for the threads that serve this REPL, so that the requests and tool calls in flight are recorded."""
         deadline = time.monotonic() + seconds
         while self.channel.busy and time.monotonic() < deadline:
-            stop.sleep(0.002) if stop else time.sleep(0.002)
+            self._pause(0.002)
+            if stop:
+                stop.check()
 
     def close(self) -> None:
         _watchdog.links.discard(self)

@@ -8,10 +8,11 @@ import _thread
 import socket
 import struct
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import msgpack
 
@@ -31,6 +32,33 @@ class Closed(BaseException):
     """The other side is gone, or broke the protocol. Not an `Exception`, so that hooks let it through."""
 
 
+class Waiter(Protocol):
+    """A thread that has other work to do while it waits on the main lane."""
+
+    def serve_until(self, is_over: Callable[[], object]) -> None: ...
+
+    def wake(self) -> None: ...
+
+    def pause(self, seconds: float) -> None: ...
+
+
+class _WaitersInbox(deque[list[Any] | None]):
+    def __init__(self, waiter: Waiter) -> None:
+        self._waiter = waiter
+
+    def empty(self) -> bool:
+        return not self
+
+    def put(self, frame: list[Any] | None) -> None:
+        self.append(frame)
+        self._waiter.wake()
+
+    def get(self) -> list[Any] | None:
+        if not self:
+            self._waiter.serve_until(self.__len__)
+        return self.popleft()
+
+
 def _flat(items: list[Any]) -> list[Any]:
     if list in map(type, items):
         raise ValueError("nested list")
@@ -38,7 +66,7 @@ def _flat(items: list[Any]) -> list[Any]:
 
 
 class Channel:
-    def __init__(self, sock: socket.socket, handle: Handler, *, is_host: bool) -> None:
+    def __init__(self, sock: socket.socket, handle: Handler, *, is_host: bool, waiter: Waiter | None = None) -> None:
         self.closed = False
         self.fault = ""  # how the other side broke the protocol, if it did
         self.busy: set[object] = set()  # one item for each thread that is serving a lane
@@ -47,9 +75,15 @@ class Channel:
         self._socket, self._handle, self._is_host = sock, handle, is_host
         self._file = sock.makefile("rb", buffering=2**16)
         self._sending, self._reading, self._shared = threading.Lock(), threading.Lock(), threading.Lock()
-        self._inboxes: dict[int, SimpleQueue[list[Any] | None]] = {MAIN: SimpleQueue()}
+        main = _WaitersInbox(waiter) if waiter else SimpleQueue[list[Any] | None]()
+        self._inboxes = {MAIN: main}
         # The host takes only short, flat frames: unpacking one costs no more than its size.
         self._bounds = {"max_array_len": 16, "max_map_len": 0, "list_hook": _flat} if is_host else {}
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether there may be other lanes than the main one."""
+        return self._shared.locked()
 
     def ask(self, lane: int, op: str, *args: Any) -> list[Any]:
         if new := lane not in self._inboxes:
@@ -146,9 +180,9 @@ class Channel:
             self.fail("a malformed message")
         elif kind == NOTE:
             self._handle(lane, op, frame[4:])
-        elif (inbox := self._inboxes.get(lane)) and inbox.empty():
+        elif (inbox := self._inboxes.get(lane)) is not None and inbox.empty():
             inbox.put(frame)
-        elif not inbox and kind == ASK and len(self._inboxes) < MAX_LANES:
+        elif inbox is None and kind == ASK and len(self._inboxes) < MAX_LANES:
             self._inboxes[lane] = SimpleQueue()
             self._assign((lane, op, frame[4:]))
         else:

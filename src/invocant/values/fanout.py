@@ -19,8 +19,17 @@ def checked(inputs: Any, concurrency: Any, shared: dict[str, Any]) -> list[dict[
     return [{**shared, **item} for item in items]
 
 
+def _join(threads: list[threading.Thread]) -> None:
+    for thread in threads:
+        thread.join()
+
+
 def spread(
-    jobs: Sequence[Callable[[], Any]], concurrency: int, return_exceptions: bool, tolerated: type[Exception]
+    jobs: Sequence[Callable[[], Any]],
+    concurrency: int,
+    return_exceptions: bool,
+    tolerated: type[Exception],
+    join: Callable[[list[threading.Thread]], None] = _join,
 ) -> list[Any]:
     """Results in order. After a `tolerated` error the other jobs go on; any other error starts no more.
 
@@ -47,8 +56,7 @@ def spread(
     try:
         for thread in threads:
             thread.start()
-        for thread in threads:
-            thread.join()
+        join(threads)
     except BaseException as error:
         fatal.insert(0, error)
     if fatal:
