@@ -22,7 +22,7 @@ from invocant.errors import StoreError, UsageError
 from invocant.journal.location import Location
 from invocant.journal.store import Busy
 from invocant.loading import load
-from invocant.serve import bodies, messages, openapi, shapes
+from invocant.serve import bodies, messages, openapi, repeats, shapes
 from invocant.serve.approvals import ApprovalBody, Approvals
 from invocant.serve.conversations import Conversations
 from invocant.serve.files import MAX_UPLOAD, UPLOAD, Files
@@ -211,7 +211,8 @@ class App:
     def _submit(self, request: Request, body: bodies.Asking, order: Order, shape: Callable[[Order], Any]) -> Response:
         if key := request.headers.get("idempotency-key"):
             order = replace(order, retry=retry_id(order.owner, key))
-        return JobResponse(self.service.submit(order, body.stream), shape, body.stream)
+        is_retry = request.headers[repeats.HEADER] != "0" if repeats.HEADER in request.headers else None
+        return JobResponse(self.service.submit(order, body.stream, is_retry), shape, body.stream)
 
     def _shape(self, order: Order, after: int = -1) -> shapes.Responses:
         return shapes.Responses(order, self.service.name, after)

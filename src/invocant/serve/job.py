@@ -87,6 +87,7 @@ class Job:
         self.stop = Stop()
         self.events: asyncio.Queue[Order | dict[str, Any] | Piece | Result | Refusal] = asyncio.Queue()
         self.budget = Budget()
+        self.options: tuple[Option, ...] = ()  # for this request alone
         self.detached = False  # from its client
         self._watched = watched
         self._has_left = False
@@ -117,7 +118,7 @@ class Job:
         self._telling.retract(is_remark=True)  # of the time before it waited
         if not any(isinstance(option, Budget) and option.capped for option in agent.options):
             self.budget = Budget(calls=DEFAULT_CALLS)
-        options += (self.budget, self.stop)
+        options += (self.budget, self.stop, *self.options)
         if question.schema:
             options += (return_type(question.schema),)
         if order.thread:

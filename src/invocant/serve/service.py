@@ -18,7 +18,7 @@ from invocant.hooks.later import Inbox
 from invocant.journal.event import Counts
 from invocant.journal.location import Location
 from invocant.journal.store import Store, Writer
-from invocant.serve import retries, uploads, waiting
+from invocant.serve import repeats, retries, uploads, waiting
 from invocant.serve.job import Job, ShuttingDown, failure, log
 from invocant.serve.keys import Key
 from invocant.serve.order import Order, Result
@@ -47,6 +47,7 @@ class Service:
         self._lobby = waiting.Lobby(lambda: self.records)
         self._chores: list[asyncio.Task[None]] = []
         self._records: Records | None = None
+        self._acted = repeats.Acted(lambda: self._records.store if self._records else None)
         self._chosen = store is not None or bool(os.environ.get("INVOCANT_STORE"))
         if self._chosen:
             self._open(create=True)
@@ -80,9 +81,13 @@ class Service:
         for chore in self._chores:
             chore.cancel()
 
-    def submit(self, order: Order, watched: bool) -> Job:
+    def submit(self, order: Order, watched: bool, is_retry: bool | None = None) -> Job:
+        """`is_retry` is None if the client does not say."""
         self._check_room()
-        return self._spawn(Job(order, watched, is_new=True), self._admit)
+        job = Job(order, watched, is_new=True)
+        if is_retry is not None and not order.retry:
+            job.options = (repeats.OnlyOnce(self._acted, order, is_retry),)
+        return self._spawn(job, self._admit)
 
     def watch(self, order: Order) -> Job:
         """A job that only reports on a stored response."""
@@ -247,6 +252,7 @@ class Service:
         """Forget old idempotency keys and files, and the approvals of stateless requests that a kill left behind."""
         retries.forget_old_keys(self.records)
         store = self.records.store
+        repeats.forget_old_marks(store)
         uploads.delete_expired(store)
         for subject in questions.subjects_waiting_since(store, time.time() - retries.KEEP):
             if subject.startswith(("chatcmpl-", "resp_")):
