@@ -35,7 +35,7 @@ class _Table:
     """For arrays and tables, whose own `==` gives no plain answer."""
 
     def __init__(self, item: Any) -> None:
-        self.kind = type(item)
+        self.item = item
         self._fingerprint = Fingerprint(item)
 
     def __eq__(self, other: object) -> bool:
@@ -74,8 +74,10 @@ def differences(old: Any, value: Any, path: tuple[Any, ...]) -> Iterator[Edit]:
     """The edits that make `value` of what `old` is a likeness of."""
     if is_like(old, value):
         return
-    if type(old) is _Table and old.kind is type(value):
+    if type(old) is _Table and old.item is value and is_table(type(value)):
         yield Edit("fill", path, value)
+    elif type(old) is type(value) is tuple and _differ_only_within(old, value):
+        yield from _in_list(list(old), list(value), path)
     elif type(old) not in CONTAINERS or not isinstance(value, type(old)):
         yield Edit("put", path, value)
     elif isinstance(old, dict):
@@ -85,6 +87,12 @@ def differences(old: Any, value: Any, path: tuple[Any, ...]) -> Iterator[Edit]:
         yield Edit("add", path, set(value) - old)
     else:
         yield from _in_list(list(old), list(value), path)
+
+
+def _differ_only_within(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    """Whether the changes are in containers that the tuple holds, and that other variables may hold too."""
+    unlike = _unlike(list(old), list(new))
+    return len(old) == len(new) and all(type(old[at]) in CONTAINERS and type(new[at]) is type(old[at]) for at in unlike)
 
 
 def _in_dict(old: dict[Any, Any], new: dict[Any, Any], path: tuple[Any, ...]) -> Iterator[Edit]:
@@ -122,7 +130,7 @@ def apply(box: list[Any], edit: Edit) -> None:
     match edit.how:
         case "put":
             holder[last] = edit.content
-        case "fill" if not isinstance(edit.content, CONTAINERS):
+        case "fill" if is_table(type(edit.content)):
             holder[last] = _overwritten(holder[last], edit.content)
         case "fill":
             for smaller in list(differences(likeness(holder[last]), edit.content, edit.path)):
@@ -144,7 +152,7 @@ def apply(box: list[Any], edit: Edit) -> None:
 
 def _overwritten(old: Any, new: Any) -> Any:
     """`old` with the content of `new`, since other variables may hold it too. `new` itself where that cannot be."""
-    if type(old) is not type(new) or not is_table(type(old)):
+    if type(old) is not type(new):
         return new
     if isinstance(old, bytearray):
         old[:] = new
@@ -154,6 +162,8 @@ def _overwritten(old: Any, new: Any) -> Any:
         old[...] = new
     elif kinds.is_a(old, "pandas", "DataFrame", "Series"):
         old._update_inplace(new)
-    else:
+    elif kinds.library(type(old)) in ("polars", "PIL"):
         vars(old).update(vars(new))
+    else:
+        return new
     return old

@@ -18,12 +18,13 @@ class Fingerprint:
 
     __slots__ = ("_sum", "objects")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, tables_apart: int = 0) -> None:
+        """The first so many tables in a container count as objects, and not as its data."""
         self.objects: list[Any] = []
         checksum = _Checksum()
         self._sum = None
         with suppress(Exception):  # another thread is changing it, or it is too deep: it then equals nothing
-            _Reader(checksum, self.objects).dump(value)
+            _Reader(checksum, self.objects, 0 if is_table(type(value)) else tables_apart).dump(value)
             self._sum = checksum.value
 
     def __eq__(self, other: object) -> bool:
@@ -46,9 +47,10 @@ class _Checksum:
 class _Reader(pickle.Pickler):
     """Pickle serves only to go through built-in data quickly. What it writes is never loaded."""
 
-    def __init__(self, checksum: _Checksum, objects: list[Any]) -> None:
+    def __init__(self, checksum: _Checksum, objects: list[Any], tables_apart: int) -> None:
         super().__init__(checksum, protocol=5)
         self._objects = objects
+        self._tables_apart = tables_apart
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
@@ -57,7 +59,9 @@ class _Reader(pickle.Pickler):
         if issubclass(kind, CONTAINERS) and kinds.is_data(kind):
             return list, (list(item.items() if isinstance(item, dict) else item),)
         if is_table(kind):
-            return list, (self._contents(item),)
+            if not self._tables_apart:
+                return list, (self._contents(item),)
+            self._tables_apart -= 1
         self._objects.append(item)
         return list, (id(item),)
 
@@ -77,7 +81,7 @@ class _Reader(pickle.Pickler):
         """While a shallow copy lives, pandas replaces each block that it writes to. So no cell need be read."""
         blocks = [block.values for block in table._mgr.blocks]
         self._objects.append((table.copy(deep=False), blocks, table.axes))
-        cells = [block for block in blocks if block.dtype == object]
+        cells = [block.tolist() for block in blocks if block.dtype == object]
         return list(map(id, blocks + table.axes)), [list(axis.names) for axis in table.axes], cells
 
 

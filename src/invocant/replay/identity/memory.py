@@ -178,7 +178,7 @@ def place_of(patch: Patch) -> str:
 
 
 def _edits_of(followed: _Followed, value: Any) -> list[Edit]:
-    can_fill = isinstance(value, CONTAINERS) or is_table(type(value))
+    can_fill = isinstance(value, CONTAINERS) or type(value) is tuple or is_table(type(value))
     if followed.slot.name == VALUE and not (can_fill or type(value) in kinds.ATOMS):
         raise codec.Untransferable("it cannot be set")
     is_in_place = can_fill and value is followed.value

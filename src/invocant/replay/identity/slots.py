@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from invocant.replay.identity.fields import closure_of, position_of
+from invocant.replay.identity.fingerprints import is_table
 from invocant.replay.identity.objects import ABSENT, CONTAINERS, attributes, is_inert, is_open
 from invocant.replay.identity.variables import Variable, is_own
 
@@ -81,6 +82,8 @@ def reader_of(item: Any) -> Callable[[Any], Values] | None:
     kind = type(item)
     if kind is Variable:
         return lambda variable: {"": Slot(*variable).get()}
+    if is_table(kind):
+        return lambda table: {VALUE: table}
     if kind is types.FunctionType:
         return (lambda function: dict(closure_of(function)) | vars(function)) if is_own(item) else _of_wrapper
     if issubclass(kind, type | types.ModuleType) or item is os.environ or kind.__module__ == "unittest.mock":
@@ -90,13 +93,13 @@ def reader_of(item: Any) -> Callable[[Any], Values] | None:
     if issubclass(kind, functools.partial):
         return lambda partial: {"func": partial.func} | _numbered("args", partial.args) | partial.keywords
     if issubclass(kind, io.BytesIO | io.StringIO):
-        return lambda stream: {} if stream.closed else {VALUE: stream.getvalue(), POSITION: stream.tell()}
+        return lambda stream: {VALUE: stream.getvalue(), POSITION: stream.tell()}
     if is_open(kind) or kind is types.SimpleNamespace or is_inert(item):
         return None if hasattr(kind, "_sa_class_manager") else _of_instance
     if issubclass(kind, io.IOBase) and not item.closed and item.seekable() and not item.writable():
-        return lambda stream: {} if stream.closed else {POSITION: _position(stream)}
+        return _of_position
     if kind is itertools.count:
-        return lambda counter: {POSITION: _position(counter)}
+        return _of_position
     return _of_wrapper if _of_wrapper(item) else None
 
 
@@ -104,6 +107,10 @@ def _of_wrapper(item: Any) -> Values:
     """A library's decorator leads to the program's function."""
     own = getattr(item, "__dict__", {})
     return {"__wrapped__": own["__wrapped__"]} if "__wrapped__" in own else {}
+
+
+def _of_position(item: Any) -> Values:
+    return {POSITION: _position(item)}
 
 
 def _of_instance(item: Any) -> Values:

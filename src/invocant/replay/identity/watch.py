@@ -16,6 +16,7 @@ from invocant.replay.identity.variables import Variable, reached_from
 from invocant.values import kinds
 
 MAX_PLACE = 200  # characters. Deeper objects share a place.
+TABLES_APART = 100  # of one field. Each is put back in place, since other variables may hold it too.
 GIST = "#"  # in the place of an item of a collection, it comes before what tells that item from the others
 _NONE: frozenset[str] = frozenset()
 
@@ -56,18 +57,19 @@ class _Node:
         self._last = self._first
         self._moving = _NONE  # fields that have changed, and may do so again in place
         self._data = {
-            name: _Data(_marks_of(content), Fingerprint(content))
+            name: _Data(_marks_of(content), Fingerprint(content, TABLES_APART))
             for name, value in self._first.items()
             if _can_change(content := _content(name, value))
         }
 
     def objects(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in self._first.items():
-            if type(value) not in kinds.ATOMS and not self._is_secret(name, value):
+            if type(value) not in kinds.ATOMS and not self._is_secret(name, None):
                 step = f".{name}" if name else ""
                 held = self._data[name].fingerprint.objects if name in self._data else [value]
                 yield from ((step if item is value else f"{step}[]", item) for item in held)
-        yield from ((None, item) for item in reached_from(self.holder))
+        with suppress(Exception):
+            yield from ((None, item) for item in reached_from(self.holder))
 
     def field(self, name: str) -> Field:
         value = self._first.get(name, ABSENT)
@@ -84,7 +86,10 @@ class _Node:
         """The fields that differ from the last look, by any call, and all that are moving."""
         if not self._read:
             return []
-        last, now = self._last, self._read(self.holder)
+        try:
+            last, now = self._last, self._read(self.holder)
+        except ValueError:  # a stream that has been closed
+            return []
         if not (self._data or self._moving) and list(now) == list(last) and all(map(is_, now.values(), last.values())):
             return []
         changed = [name for name in last | now if self._differs(name, last.get(name, ABSENT), now.get(name, ABSENT))]
@@ -97,7 +102,7 @@ class _Node:
         if name in self._moving:
             return True
         if name in self._data:
-            return Fingerprint(_content(name, now)) != self._data[name].fingerprint
+            return Fingerprint(_content(name, now), TABLES_APART) != self._data[name].fingerprint
         return now is not last and not (type(now) is type(last) and type(now) in kinds.ATOMS and now == last)
 
     def _is_secret(self, name: str, value: Any) -> bool:
@@ -206,7 +211,7 @@ def _content(name: str, value: Any) -> Any:
 
 
 def _is_object(item: Any) -> bool:
-    return not (kinds.is_data(type(item)) or is_table(type(item)))
+    return is_table(type(item)) or not kinds.is_data(type(item))
 
 
 def _can_change(value: Any) -> bool:
@@ -219,5 +224,8 @@ def _can_change(value: Any) -> bool:
 def _marks_of(value: Any) -> tuple[bytes, ...]:
     if value is ABSENT:
         return (b"",)
-    lasting = without_passing_values(value)
-    return (shallow_mark(value),) if lasting is value else (shallow_mark(value), shallow_mark(lasting))
+    for _ in range(3):
+        with suppress(Exception):  # another thread is changing it, or it holds a proxy with nothing behind it
+            lasting = without_passing_values(value)
+            return (shallow_mark(value),) if lasting is value else (shallow_mark(value), shallow_mark(lasting))
+    return (b"",)
