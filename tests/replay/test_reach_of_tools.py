@@ -110,6 +110,10 @@ def test_a_change_is_there_after_a_restart(store, start, parts):
 
 ORDINARY = {
     "a logger": ("log = logging.getLogger('shop')", "log.info('%s', n)"),
+    "loggers with no handler": (
+        "log = logging.Logger('shop'); log.manager = logging.Manager(log)",
+        "log.manager.getLogger(f'item {n}').info('sold')",
+    ),
     "a lock and dice": ("lock, dice = threading.Lock(), random.Random()", "with lock: dice.random()"),
     "a connection on first use": (
         "db = None",

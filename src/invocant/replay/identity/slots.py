@@ -15,6 +15,7 @@ from invocant.replay.identity.variables import Variable, is_own
 
 VALUE = "__value__"  # the holder's own content
 POSITION = "__position__"
+_OF_THE_PROCESS = ("logging", "unittest.mock")  # their objects may hold only data, but none of the program's
 
 Values = dict[str, Any]  # of one holder's fields, by name
 
@@ -86,7 +87,7 @@ def reader_of(item: Any) -> Callable[[Any], Values] | None:
         return lambda table: {VALUE: table}
     if kind is types.FunctionType:
         return (lambda function: dict(closure_of(function)) | vars(function)) if is_own(item) else _of_wrapper
-    if issubclass(kind, type | types.ModuleType) or item is os.environ or kind.__module__ == "unittest.mock":
+    if issubclass(kind, type | types.ModuleType) or item is os.environ or kind.__module__ in _OF_THE_PROCESS:
         return None
     if kind in (types.MethodType, types.BuiltinMethodType):
         return lambda method: {"__self__": method.__self__}
