@@ -54,7 +54,8 @@ def attempt(framework, question, arguments):
 
 def score(framework, sample, arguments):
     """A row of the table."""
-    attempts = [attempt(framework, question, arguments) for question in sample]
+    by_file = sorted(sample, key=lambda question: question.file)  # the model then reads each preview only once
+    attempts = [attempt(framework, question, arguments) for question in by_file]
     right = sum(right for right, _ in attempts)
     usage = sum((usage for _, usage in attempts), Usage())
     each = f"{usage.tokens // right:,}" if right else ""

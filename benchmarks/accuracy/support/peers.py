@@ -19,7 +19,7 @@ from invocant.sandbox.command import run
 NAMES = ("smolagents", "jaz")
 LIBRARIES = ("matplotlib", "numpy", "pandas", "scikit-learn", "scipy", "statsmodels")  # at the versions that we have
 WINDOW = 16_384
-REPLY_TOKENS = 2_048
+REPLY_TOKENS = 1_024  # as for our own replies
 # A peer needs the network to reach the model, so the benchmark runs where there is only loopback.
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 

@@ -38,6 +38,7 @@ def run(frame: Frame) -> Any:
             raise gave_up(frame, outcome.gave_up)
         if outcome.hand_over is not None:
             frame.hand_over(outcome.hand_over)
+            window.open()
             headway = Headway()
         else:
             headway.check(code, outcome, frame.traffic)

@@ -6,7 +6,7 @@ from invocant.core import allowance, delegation, memory, prompt, showing
 from invocant.core.feedback import feedback
 from invocant.core.followup import followed_up
 from invocant.core.frame import Frame
-from invocant.core.opening import opening
+from invocant.core.opening import Topic, opening, topics_of
 from invocant.hooks.base import Outcome
 from invocant.journal import events
 from invocant.journal.callid import SESSION
@@ -22,7 +22,7 @@ class Window:
         self._frame = frame
         self._record = frame.record
         self._wording = frame.briefing.wording
-        self._open()
+        self.open()
         self._turn_began = time.monotonic()
         self.density = frame.record.density or 1 / showing.BYTES_PER_TOKEN  # tokens a byte
         self._retried = False
@@ -78,10 +78,18 @@ class Window:
             turn = self._with_feedback(turn, code)
         frame.write(turn)
 
-    def _open(self) -> None:
+    def open(self) -> None:
+        """Choose the messages that stand before the task."""
         frame = self._frame
         surroundings = frame.briefing.for_system_message()
-        self.preamble, self._fixed = opening(self._wording, frame.is_conversation, surroundings, self._recalls())
+        self.preamble, self._fixed = opening(self._wording, frame.is_conversation, surroundings, self._topics())
+
+    def _topics(self) -> tuple[Topic, ...]:
+        if self._wording.name != "small":
+            return ()
+        if self._frame.is_conversation:
+            return ("recall",) if self._recalls() else ()
+        return topics_of(self._record.task)
 
     def _recalls(self) -> bool:
         """Whether the user may ask about what is out of view."""
@@ -118,7 +126,7 @@ class Window:
 
     def _cut(self, keep: int, head: str) -> None:
         self._frame.write(events.WindowCut(keep, head))
-        self._open()
+        self.open()
 
     def _with_feedback(self, turn: events.TurnEnded, code: str) -> events.TurnEnded:
         frame, record = self._frame, self._record
