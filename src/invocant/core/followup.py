@@ -10,11 +10,17 @@ def followed_up(frame: Frame, turn: TurnEnded, attempt: str, told: str, warning:
     """The turn with its next message. `told` is what came of `attempt`, and `warning` is of a limit that is near."""
     lines = frame.briefing.wording.lines
     if turn.repl_exception and lines["attempt"]:
-        return _folded(frame, turn, _joined(lines["attempt"].format(code=attempt, feedback=told), warning))
+        form = lines["fresh_attempt" if _can_start_again(frame, turn.repl_exception) else "attempt"]
+        return _folded(frame, turn, _joined(form.format(code=attempt, feedback=told), warning))
     go_on = lines["go_on_in_conversation" if frame.is_conversation else "go_on"]
     closing = warning or ("" if turn.repl_exception else go_on)
     reminds = frame.record.spent_turns < int(lines["reminders"])  # later, it would add up
     return turn.changed(feedback=_joined(told, closing, _reminder(frame) if reminds else ""))
+
+
+def _can_start_again(frame: Frame, exception: str) -> bool:
+    """Whether the error quotes its line, and the model need not know what else ran."""
+    return exception.startswith("line ") and not (frame.is_conversation or frame.shared.boundary.lent)
 
 
 def _folded(frame: Frame, turn: TurnEnded, failure: str) -> TurnEnded:

@@ -4,13 +4,12 @@ import __future__
 
 import ast
 import linecache
-import re
 import sys
 import traceback
 from types import CodeType
 from typing import Any
 
-from invocant.repl import inplace, rewrites
+from invocant.repl import imports, inplace, rewrites
 from invocant.repl.advice import advice
 from invocant.repl.rewrites import call_of, place_of
 from invocant.repl.sources import PREFIX as PREFIX
@@ -18,15 +17,6 @@ from invocant.repl.sources import remember
 from invocant.values.exceptions import both_ends
 
 _MAX_MESSAGE = 10_000
-# What models use without importing it. Each name has one usual meaning, which `datetime` has not.
-_MODULES: tuple[str, ...] = ("asyncio", "collections", "csv", "itertools", "json", "math", "os", "re", "statistics")
-_MODULES += ("gzip", "pypdf", "sqlite3", "zipfile")  # the previews of files advise these
-_IMPORTS = {name: f"import {name}" for name in _MODULES}
-_IMPORTS |= {name: f"from collections import {name}" for name in ("Counter", "defaultdict")}
-_IMPORTS |= {"np": "import numpy as np", "pd": "import pandas as pd", "pl": "import polars as pl"}
-_IMPORTS |= {"Path": "from pathlib import Path", "plt": "import matplotlib.pyplot as plt"}
-_USED = re.compile(r"(?<![\w.])\w++(?=[.(])")  # compiled once in the zygote, and not in every sandbox
-_IF_UNBOUND = "try: {!r} in globals() or exec({!r}, globals())\nexcept ImportError: pass"
 _FIRST_LINE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 _NO_ARGUMENTS = ast.arguments([], [], None, [], [], None, [])
 _NO_TYPE_PARAMETERS: dict[str, Any] = {"type_params": []} if sys.version_info >= (3, 12) else {}
@@ -111,9 +101,8 @@ def build(source: str) -> tuple[CodeType, set[str]]:
     body = [top.visit(node) for node in body]
     if echoes:
         body[-1] = _result("done", body[-1].value, at=body[-1])
-    used = set() if is_literal else set(_USED.findall(source))
-    for name in sorted((_IMPORTS.keys() - top.names) & used):
-        body[:0] = ast.parse(_IF_UNBOUND.format(name, _IMPORTS[name])).body
+    if not is_literal:
+        body[:0] = imports.implied(source, top.names)
     start = ast.Global(sorted(top.names), **_FIRST_LINE) if top.names else ast.Pass(**_FIRST_LINE)
     define: Any = ast.AsyncFunctionDef if top.awaits else ast.FunctionDef
     function = define("cell", _NO_ARGUMENTS, [start, *body], [], **_FIRST_LINE, **_NO_TYPE_PARAMETERS)
