@@ -51,6 +51,12 @@ def test_a_common_import_may_be_left_out_but_never_replaces_a_variable(where):
     assert play(["csv = 'a,b'", "return csv.split(',')"], where)[0] == ["a", "b"]
 
 
+def test_the_common_names_of_scipy_and_scikit_learn_need_no_import():
+    pytest.importorskip("sklearn")
+    code = "return round(LinearRegression().fit([[1], [2]], [2, 4]).coef_[0] + stats.pearsonr([1, 2], [1, 2])[0])"
+    assert play([code])[0] == 3
+
+
 def test_a_traceback_has_only_the_models_lines(where):
     feedback = feedback_on("import json\ndef f():\n    json.loads('{')\nf()", where)
     assert "line 4: f()\nline 3 in f: json.loads('{')\nJSONDecodeError" in feedback

@@ -189,9 +189,11 @@ def test_a_conversation_is_told_that_it_is_one_and_its_sub_calls_are_not(tmp_pat
     assert "`return` it" in second[-1]["content"]
 
 
-def test_the_small_opening_is_the_same_for_every_call_and_its_examples_are_marked(tmp_path):
-    *opening, task = first_request(SMALL, Sandbox(read=tmp_path, timeout=5), task="Go.", pay=lambda: None)
-    assert opening == first_request(SMALL, task="Other.")[:-1]
+def test_the_small_opening_is_the_same_for_calls_of_a_kind_and_its_examples_are_marked(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("a,b\n1,2\n")
+    *opening, task = first_request(SMALL, Sandbox(read=tmp_path, timeout=5), task="Go.", pay=lambda: None, data=table)
+    assert opening == first_request(SMALL, task="Other.", rows=table, send=print)[:-1]
     assert str(tmp_path.resolve()) in task["content"]
     for asked, replied in zip(opening[1::2], opening[2::2], strict=True):
         assert asked["content"].startswith(("Example", "Output"))
@@ -237,6 +239,7 @@ def test_a_resumed_run_sends_the_same_folded_prompts(tmp_path, stop_at):
         invoke(Scripted(replies[:stop_at]), SMALL, Run("r", store=tmp_path / "db"), task="Go.")
     invoke(rest, SMALL, Run("r", store=tmp_path / "db"), task="Go.")
     assert [request.messages for request in rest.requests] == [request.messages for request in whole.requests[stop_at:]]
+    assert [request.reply_start for request in rest.requests] == [r.reply_start for r in whole.requests[stop_at:]]
 
 
 def test_the_record_has_the_true_prompt_of_parallel_calls_with_different_wordings(tmp_path):

@@ -130,6 +130,18 @@ def test_the_start_that_two_prompts_share_is_read_once():
 
 
 @pytest.mark.model
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_reply_that_was_begun_for_the_model_comes_back_whole(monkeypatch, streams):
+    server = embedded._servers.get(TINY, 8192)
+    monkeypatch.setattr(embedded._servers, "get", lambda *_: server)
+    pieces = []
+    on_text = pieces.append if streams else None
+    text = ask("Name a colour.", Model("local", max_tokens=5), reply_start="My choice is", on_text=on_text).text
+    assert text.startswith("My choice is ")
+    assert "".join(pieces) == (text if streams else "")
+
+
+@pytest.mark.model
 def test_a_stop_ends_a_reply_and_the_model_stays_usable():
     stop = Stop()
     with pytest.raises(Cancelled):

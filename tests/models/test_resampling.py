@@ -46,6 +46,12 @@ def test_other_replies_stay_greedy(play, replies):
     assert temperatures(play([*replies, "return 2"])[1]) == [0, 0, 0]
 
 
+def test_the_reply_to_a_failure_is_begun_for_the_model(play):
+    _, bodies = play(["1 // 0", "print(1)", "return 2"])
+    assert [body["messages"][-1]["role"] for body in bodies] == ["user", "assistant", "user"]
+    assert bodies[1]["messages"][-1]["content"].startswith("# ")
+
+
 def test_a_temperature_that_the_user_chose_is_kept(play):
     with Budget() as budget:
         _, bodies = play(["1 // 0", "1 // 0", "return 2"], Model("local", temperature=0))

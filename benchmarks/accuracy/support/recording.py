@@ -29,7 +29,8 @@ class Recording(Hook):
 
     def query(self, request, proceed):
         model = request.model
-        key = json.dumps([model.name, model.params, request.messages], sort_keys=True, default=repr)
+        started = [Message(role="assistant", content=request.reply_start)] if request.reply_start else []
+        key = json.dumps([model.name, model.params, request.messages + started], sort_keys=True, default=repr)
         file = REPLIES / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
         if not file.exists():
             _keep(proceed(request), file)

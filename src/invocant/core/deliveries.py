@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from invocant.core import prompt
+from invocant.core.doubts import was_told
 from invocant.hooks.base import Outcome
 from invocant.journal.events import CellDone
 from invocant.replay.namespace import Namespace
@@ -21,11 +22,11 @@ def checked(namespace: Namespace, done: CellDone, value: Any, is_conversation: b
     record = namespace.record
     delivered = {*record.delivered, *(file.digest for file in files)}  # the host makes files of paths
     paths = [ref.name for ref in done.named if ref.digest not in delivered]
-    if paths and not _was_told(namespace, "undelivered"):
+    if paths and not was_told(namespace, prompt.note("undelivered")):
         how = "how_in_conversation" if is_conversation else "how_in_result"
         advice = prompt.note(how if namespace.delivers else "how_in_text", path=paths[0])
         return Outcome(done.output, f"{prompt.note('undelivered')} {', '.join(paths)}. {advice}")
-    if done.shown and namespace.delivers and not (paths or files or _was_told(namespace, "unseen")):
+    if done.shown and namespace.delivers and not (paths or files or was_told(namespace, prompt.note("unseen"))):
         return Outcome(done.output, prompt.note("unseen"))
     if paths and namespace.delivers and isinstance(value, str):
         with suppress(ValueError):  # one is still being written
@@ -44,10 +45,3 @@ def _ambiguous_name(files: list[File]) -> str | None:
         return None
     texts = [unquote(file.data.decode(errors="replace")) for file in files if file.media_type in DOCUMENTS]
     return next((name for name in shared if any(name in text for text in texts)), None)
-
-
-def _was_told(namespace: Namespace, note: str) -> bool:
-    record = namespace.record
-    last = record.turn_count - record.final
-    turns = namespace.journal.turns(namespace.id, last - record.spent_turns, last)
-    return any((turn[2] or "").startswith(prompt.note(note)) for turn in turns)

@@ -18,6 +18,15 @@ def followed_up(frame: Frame, turn: TurnEnded, attempt: str, told: str, warning:
     return turn.changed(feedback=_joined(told, closing, _reminder(frame) if reminds else ""))
 
 
+def reply_start(frame: Frame) -> str:
+    """After a failure, a small model that has first said why is less apt to write the same again."""
+    start = frame.briefing.wording.lines["after_failure"]
+    if not start or frame.is_conversation or not frame.record.spent_turns:
+        return ""
+    history = frame.call.history
+    return start if history and history[-1].repl_exception else ""
+
+
 def _can_start_again(frame: Frame, exception: str) -> bool:
     """Whether the error quotes its line, and the model need not know what else ran."""
     return exception.startswith("line ") and not (frame.is_conversation or frame.shared.boundary.lent)

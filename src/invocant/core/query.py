@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from invocant.core.followup import reply_start
 from invocant.core.frame import Frame
 from invocant.core.showing import DEFAULT_TOKENS
 from invocant.core.window import Window
@@ -53,13 +54,14 @@ class _Steps:
         frame.stop.check()
         if recorded := frame.record.reply:
             return Reply(recorded.content, truncated=recorded.truncated)
+        start = reply_start(frame)
         while True:
             self._shown = self._window.messages()
             if frame.record.window.has_images:
                 self._shown = self._sight.in_view(self._shown, frame.call.model.context_window or DEFAULT_TOKENS)
             messages = [message.copy() for message in self._shown] if self._may_be_edited else self._shown
             try:
-                reply = query(Request(frame.call.model, messages, frame.call, stop=frame.stop))
+                reply = query(Request(frame.call.model, messages, frame.call, stop=frame.stop, reply_start=start))
             except ContextOverflow:
                 if not self._window.shrink():
                     raise

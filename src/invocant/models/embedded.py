@@ -48,14 +48,28 @@ class Embedded:
         usual = min(room, DEFAULT_REPLY_TOKENS) if self.spec == DEFAULT else room
         limit = request.model.output_limit or usual
         messages = [_without_turn_markers(message) for message in request.messages]
+        is_begun = bool(request.reply_start) and self.spec == DEFAULT
+        if is_begun:
+            messages.append(Message(role="assistant", content=request.reply_start))
         request = replace(request, messages=messages, max_tokens=min(limit, request.max_tokens or limit))
+        failed = _failed_reply(request)
         with _servers.turn(request.stop):
             chat = abandonable(lambda: _servers.get(self.spec, self.context_window), request.stop)
-            if "temperature" in request.model.params:
-                return chat.complete(request)
-            if failed := _failed_reply(request):
-                return _other_than(failed, chat, request)
-            return chat.complete(_sampled(request, temperature=0))
+            if not (is_begun or failed):
+                return _reply(chat, request)
+            # Not streamed: the reply may be dropped, and llama.cpp leaves the words that began it out of a stream.
+            reply = _reply(chat, replace(request, on_text=None), failed)
+        if request.on_text:
+            request.on_text(reply.text)
+        return reply
+
+
+def _reply(chat: Chat, request: Request, failed: str | None = None) -> Reply:
+    if "temperature" in request.model.params:
+        return chat.complete(request)
+    if failed:
+        return _other_than(failed, chat, request)
+    return chat.complete(_sampled(request, temperature=0))
 
 
 def _sampled(request: Request, **sampling: float) -> Request:
@@ -85,12 +99,10 @@ def _lines_of(reply: str) -> tuple[set[str], list[str]]:
 
 def _other_than(failed: str, chat: Chat, request: Request) -> Reply:
     """A greedy small model often copies its failed reply. The copy is dropped, and another reply is drawn, once."""
-    reply = chat.complete(_sampled(replace(request, on_text=None), temperature=0))
+    reply = chat.complete(_sampled(request, temperature=0))
     first = reply.usage or Usage()
     room = (request.max_tokens or 0) - first.output_tokens  # both replies stay within what a budget has reserved
     if not _repeats(reply.text, failed) or room < first.output_tokens:
-        if request.on_text:
-            request.on_text(reply.text)
         return reply
     reply = chat.complete(_sampled(replace(request, max_tokens=room), **RESAMPLING, seed=request.call.turns))
     second = reply.usage or Usage()

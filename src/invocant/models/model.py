@@ -43,6 +43,7 @@ class Request:
     on_text: Callable[[str], object] | None = None  # when set, the reply streams through it
     stop: Stop = field(default_factory=Stop)
     refused: frozenset[Extra] = frozenset()  # in earlier attempts at this request
+    reply_start: str = ""  # words for the reply to begin with; only the embedded default model is held to them
 
     @property
     def grown_limit(self) -> int:

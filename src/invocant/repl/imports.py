@@ -25,11 +25,12 @@ _MEMBERS = {
 STATEMENTS = {name: f"import {name}" for name in f"{_MODULES} {_ADVISED}".split()}
 STATEMENTS |= {alias: f"import {module} as {alias}" for alias, module in _ALIASES.items()}
 STATEMENTS |= {name: f"from {module} import {name}" for module, names in _MEMBERS.items() for name in names.split()}
+_USED = re.compile(r"(?<![\w.])\w++(?=[.(])")  # compiled once in the zygote, and not in every sandbox
 _IF_UNBOUND = "try: {!r} in globals() or exec({!r}, globals())\nexcept ImportError: pass"
 
 
 def implied(source: str, bound: Container[str]) -> list[ast.stmt]:
     """Statements that import what a cell uses and does not bind, unless a variable has that name by then."""
-    used = STATEMENTS.keys() & re.findall(r"(?<![\w.])\w++(?=[.(])", source)
+    used = STATEMENTS.keys() & _USED.findall(source)
     names = sorted(name for name in used if name not in bound)
     return [ast.parse(_IF_UNBOUND.format(name, STATEMENTS[name])).body[0] for name in names]
