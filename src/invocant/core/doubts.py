@@ -3,17 +3,15 @@
 import math
 from typing import Any
 
-from invocant.core.frame import Frame
 from invocant.hooks.base import Outcome
 from invocant.replay.namespace import Namespace
 from invocant.values import kinds, records
 
 
-def checked_for_nan(frame: Frame, outcome: Outcome) -> Outcome:
-    """A small model returns what it computed without looking at it."""
+def checked_for_nan(namespace: Namespace, outcome: Outcome, line: str) -> Outcome:
+    """A small model returns what it computed without looking at it. `line` is what it is then told."""
     names = [name for name, value in _numbers(outcome.value).items() if math.isnan(value)]
-    line = frame.briefing.wording.lines["not_a_number"]
-    if not names or was_told(frame.namespace, line.partition("{")[0]):
+    if not names or was_told(namespace, line.partition("{")[0]):
         return outcome
     return Outcome(outcome.output, line.format(names=", ".join(names)))
 

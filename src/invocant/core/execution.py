@@ -11,10 +11,10 @@ def execute(frame: Frame, cell: Cell) -> Outcome:
         from invocant.core.advice import with_advice
 
         outcome.exception = with_advice(frame, cell, outcome.exception)
-    elif outcome.returned and frame.returns and frame.briefing.wording.lines["not_a_number"]:
+    elif outcome.returned and frame.returns and (line := frame.briefing.wording.lines["not_a_number"]):
         from invocant.core.doubts import checked_for_nan
 
-        outcome = checked_for_nan(frame, outcome)
+        outcome = checked_for_nan(frame.namespace, outcome, line)
     elif "os.system(" in cell.code and not outcome.returned:
         from invocant.core.grants import explain_os_system
 

@@ -209,4 +209,6 @@ def test_a_repository_shows_its_nested_files_but_not_its_history(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "loop").symlink_to(tmp_path)
     text = describe(tmp_path, "repo")
-    assert "holds '.git/', 'loop/', 'test_a.py', 'pkg/core/a.py'\n" in text and "repo.rglob('*')" in text
+    assert "holds '.git/', 'loop/', 'test_a.py', 'pkg/core/a.py'\n" in text
+    files = eval(text[text.index("[p for") : text.index("; each")], {"repo": tmp_path})
+    assert sorted(file.name for file in files) == ["a.py", "test_a.py"]

@@ -11,6 +11,7 @@ from invocant.values.files.report import Report, counted, fitting, label, note
 _MAX_ENTRIES = 10_000
 _MAX_FOLDERS = 1000
 _GENERATED = ("__pycache__", "node_modules")
+_MAX_UNLISTED = 20
 _ROOM = 600  # characters of names
 
 
@@ -21,7 +22,15 @@ def describe(path: Path, name: str) -> Report:
     else:
         summary = listed(names)
     is_nested = any("/" in found for found in names)
+    folders = {Path(found).name for found in names if found.endswith("/")}
+    if unlisted := sorted(filter(_is_unlisted, folders))[:_MAX_UNLISTED]:
+        return Report(summary, [note("project_folder", name=name, unlisted=unlisted)])
     return Report(summary, [note("nested_folder" if is_nested else "folder", name=name)])
+
+
+def _is_unlisted(folder: str) -> bool:
+    """Whether it holds what tools keep, and not the user's own files."""
+    return folder.startswith(".") or folder in _GENERATED
 
 
 def _contents(root: Path) -> Iterator[str]:
@@ -37,7 +46,7 @@ def _contents(root: Path) -> Iterator[str]:
         for entry in entries:
             if not os.path.isdir(entry):
                 yield folder + entry.name
-            elif entry.is_symlink() or entry.name.startswith(".") or entry.name in _GENERATED:
+            elif entry.is_symlink() or _is_unlisted(entry.name):
                 yield f"{folder}{entry.name}/"
             else:
                 waiting.append(f"{folder}{entry.name}/")
