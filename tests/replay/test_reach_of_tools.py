@@ -49,6 +49,12 @@ CHANGES = {
     "a global list": ("FOUND = []", "FOUND.append(n)", "FOUND"),
     "a global number": ("total = 0", "global total; total += n", "total"),
     "a new global": ("", "global last; last = n", "globals().get('last')"),
+    "through globals()": ("total = 0", "globals()['total'] += n", "total"),
+    "a list through globals()": ("FOUND = []", "globals()['FOUND'].append(n); FOUND.append(0)", "FOUND"),
+    "a computed name": ("", "globals()[f'row{n}'] = [n]", "[globals().get(f'row{n}') for n in (1, 2)]"),
+    "a function by its name": ("LOG = []\ndef add(n): LOG.append(n)", "globals()['add'](n)", "LOG"),
+    "its own module": ("import sys; total = 0", "setattr(sys.modules[__name__], 'total', n)", "total"),
+    "a module's computed name": ("import state", "setattr(state, 'count', n)", "state.count"),
     "through a helper": (
         "SEEN = {'a', 'b'}\ndef add(n): [SEEN.add(m) for m in [n]]",
         "add(n)",

@@ -5,9 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from invocant.blocks import entered
 from invocant.errors import Cancelled
 from invocant.options import Option
 from invocant.stop import Stop
@@ -18,6 +19,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PATIENCE = 5  # seconds to wait for stopped work to end. A host function that is running may take longer.
+handed_over: ContextVar[dict[Option, dict[str, Any]]] = ContextVar("handed_over")  # for each `Run`
+
+
+def context_for_call() -> Context:
+    """For the thread that makes a call in this one's place, and so cannot see its frames."""
+    context = copy_context()
+    runs: list[Any] = [option for option in entered.get() if hasattr(option, "variables_of_callers")]
+    if runs:
+        context.run(handed_over.set, {run: run.variables_of_callers() for run in runs})
+    return context
 
 
 class Errand(NamedTuple):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from invocant.blocks import entered
+from invocant.core.home import handed_over
 from invocant.core.settings import Settings
 from invocant.core.spending import take_over_pools
 from invocant.errors import BudgetExceeded, Cancelled, StoreError, Suspended, UsageError
@@ -22,6 +23,7 @@ from invocant.options import Option
 
 if TYPE_CHECKING:
     from invocant.journal.store import Writer
+    from invocant.replay.identity.callers import Block
     from invocant.replay.identity.roster import Arrival, Begun
 
 PATIENCE = 2  # seconds that an unknown call waits for the recorded ones that may be starting beside it
@@ -105,6 +107,7 @@ class Run(Option):
         self._lock = threading.Condition()
         self._users = 0  # blocks and calls that hold the lease
         self._blocks = 0
+        self._outermost: Block | None = None  # of the blocks that are open
         self._live = 0  # calls that are running
         self._taken: set[str] = set()  # by this pass of the program, whose threads may outlast its block
 
@@ -112,8 +115,12 @@ class Run(Option):
         return f"Run({self.id!r})"
 
     def __enter__(self) -> Self:
+        from invocant.replay.identity.callers import Block
+
+        caller = sys._getframe(1)
         with self._lock:
             self._acquire(is_new_pass=True)
+            self._outermost = self._outermost or Block(id(caller), caller.f_code, caller.f_lasti)
             self._blocks += 1
         return super().__enter__()
 
@@ -121,11 +128,20 @@ class Run(Option):
         super().__exit__()
         with self._lock:
             self._blocks -= 1
+            self._outermost = self._outermost if self._blocks else None
             self._release(exc_info[1])
+
+    def variables_of_callers(self) -> dict[str, Any]:
+        """Those that may say which item the program is at, since the block began."""
+        from invocant.replay.identity.callers import variables_since
+
+        block = self._outermost
+        return handed_over.get({}).get(self, {}) | variables_since(block) if block else {}
 
     @contextmanager
     def claim(self, arrivals: list[Arrival], settings: Settings) -> Iterator[list[Place]]:
         """The place of each of these calls, which is the same each time the program runs."""
+        arrivals[0].variables = self.variables_of_callers()
         in_block = self in entered.get()
         self._acquire(is_new_pass=not in_block)
         error = None
@@ -154,10 +170,10 @@ class Run(Option):
             return ids
         found: list[Begun | None] = []
         try:
-            found.extend(roster.find(arrival, is_first=arrival is arrivals[0]) for arrival in arrivals)
+            found.extend(roster.find(arrival, arrivals[0]) for arrival in arrivals)
             roster.take_up(arrivals, [begun.id if begun else None for begun in found])
             for arrival, begun in zip(arrivals, found, strict=True):
-                roster.reach(begun) if begun else self._check_new(arrival, in_loop)
+                roster.reach(begun) if begun else self._check_new(arrival, arrivals[0], in_loop)
         except BaseException:
             roster.give_back(begun.id for begun in found if begun)
             raise
@@ -168,16 +184,16 @@ class Run(Option):
         roster.files.use(roots, writable=settings.backend.writable_parts(roots))
         ids = []
         for arrival, begun in zip(arrivals, found, strict=True):
-            ids.append((begun or roster.begin(arrival, beside=self._live)).id)
+            ids.append((begun or roster.begin(arrival, arrivals[0], beside=self._live)).id)
             like = ids[-1] if ids[-1] in self._journal.bills.of_call else roster.last_like(arrival)
             take_over_pools(self._journal, settings, ids[-1], like)
         return ids
 
-    def _check_new(self, arrival: Arrival, in_loop: bool) -> None:
+    def _check_new(self, arrival: Arrival, first: Arrival, in_loop: bool) -> None:
         in_any_order = self._roster.overlapped or self._live > 0
         patience = PATIENCE if in_any_order else 0
         if not self._lock.wait_for(lambda: self._roster.is_new(arrival, in_loop, in_any_order), patience):
-            raise self._roster.other_inputs(arrival)
+            raise self._roster.other_inputs(arrival, first)
 
     def _start_work(self) -> None:
         self._writer.update(status="running")
@@ -208,7 +224,8 @@ class Run(Option):
         roster = self._roster
         for arrival, id in zip(arrivals, ids, strict=True):
             if id not in had_finished:
-                roster.note_changing(arrival.identity.changed(at_last=True) | roster.alterations.end(id))
+                changed = arrival.identity.changed(at_last=True) | arrival.changed_circumstances()
+                roster.note_changing(changed | roster.alterations.end(id))
         if not all(map(self._journal.has_finished, ids)):
             roster.give_back(ids)
             roster.files.forget_listings()

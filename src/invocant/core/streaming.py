@@ -1,6 +1,5 @@
 """`stream` and `astream`: a call that runs in a thread of its own, in step with the loop that reads its events."""
 
-import contextvars
 import queue
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing_extensions import TypeForm
 from invocant.blocks import entered
 from invocant.core.api import invoke
 from invocant.core.awaiting import Awaiting
-from invocant.core.home import PATIENCE, Home
+from invocant.core.home import PATIENCE, Home, context_for_call
 from invocant.core.pacing import Pace
 from invocant.core.telling import Item, Teller
 from invocant.errors import Cancelled
@@ -88,7 +87,7 @@ class Work:
             finally:
                 ended.set_result(None)
 
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        threading.Thread(target=context_for_call().run, args=(work,), daemon=True).start()
 
     def has_more(self) -> bool:
         """A stream that was left must not pass for one that has ended."""

@@ -42,6 +42,7 @@ class CallBegun(RunEvent, frozen=True):
     replaced: list[str] = []  # the places that held other objects in the last call of this form
     unseen: list[str] = []  # the places of objects that hold more than their marks say
     is_fresh: bool = False  # otherwise a large field whose start had not changed kept the mark of an earlier call
+    circumstances: dict[str, bytes] | None = None  # marks of its caller's variables. None if as in the last such event.
 
 
 class FieldsChange(RunEvent, frozen=True):

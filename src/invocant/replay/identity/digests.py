@@ -35,6 +35,10 @@ def mark_of(data: bytes, value: Any = None) -> bytes:
     return _origin(value) + hash_of(data)
 
 
+def differing(one: Marks, other: Marks) -> set[str]:
+    return {place for place, _ in one.items() ^ other.items()}
+
+
 def gists_of(values: dict[str, Any]) -> Marks:
     """Marks that ignore how short texts and numbers are spelt, for those values where that makes a difference."""
     gists = {}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from invocant.replay.identity.digests import CODEC, Marks, is_secret, mark_of
+from invocant.replay.identity.digests import CODEC, Marks, differing, is_secret, mark_of
 from invocant.replay.identity.objects import BUILTIN_DATA, attributes, is_inert, is_library, is_ours
 from invocant.values import codec, kinds
 
@@ -59,7 +59,7 @@ class Fields:
 
     def changes(self) -> set[str]:
         """The places that a new glance finds otherwise."""
-        return {place for place, _ in self._marks.items() ^ Fields(self._objects).marks().items()}
+        return differing(self._marks, Fields(self._objects).marks())
 
     def holder_at(self, address: Address) -> Any:
         return self._by_address.get(address)

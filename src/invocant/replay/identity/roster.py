@@ -1,10 +1,12 @@
 """Which recorded call of a run, if any, each call that the program makes now is."""
 
+import os
 import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 from weakref import ref
 
@@ -12,9 +14,9 @@ from invocant.errors import OtherInputs
 from invocant.journal.callid import NO_CALL, CallId
 from invocant.journal.events import CallBegun, EffectEnded
 from invocant.journal.journal import Journal
-from invocant.replay.identity import objects
+from invocant.replay.identity import circumstances, objects
 from invocant.replay.identity.alterations import Alterations
-from invocant.replay.identity.digests import Marks, hash_of
+from invocant.replay.identity.digests import Marks, differing, hash_of
 from invocant.replay.identity.files import Files
 from invocant.replay.identity.loops import Loop
 from invocant.replay.identity.marks import (
@@ -40,10 +42,18 @@ class Arrival:
     name: str | None  # from `CallName`
     digest_in_version_1: Callable[[], str]
     watch: Watch | None = None  # unless it has finished and changed nothing
+    variables: dict[str, Any] = field(default_factory=dict)  # of its callers
+    circumstances: Marks | None = None  # once they have been needed
 
     @property
     def roots(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.identity.paths)))
+
+    def changed_circumstances(self) -> set[str]:
+        """What changes while a call runs is the run's own doing, and so says nothing of which call it is."""
+        if not self.circumstances:
+            return set()
+        return differing(self.circumstances, circumstances.marks_of(self.variables, self.watch))
 
 
 @dataclass(eq=False)
@@ -58,10 +68,12 @@ class Begun:
     gists: Marks | None
     replaced: list[str]  # the places that held other objects in the last call of this form
     unseen: list[str]  # the places of objects that hold more than their marks say
+    circumstances: Marks
 
     @classmethod
-    def of(cls, seq: int, event: CallBegun) -> "Begun":
-        return cls(event.key, seq, event.title, event.name, event.marks, event.gists, event.replaced, event.unseen)
+    def of(cls, seq: int, event: CallBegun, circumstances: Marks) -> "Begun":
+        evidence = event.marks, event.gists, event.replaced, event.unseen, circumstances
+        return cls(event.key, seq, event.title, event.name, *evidence)
 
 
 class Roster:
@@ -76,7 +88,12 @@ class Roster:
         self._taken = taken
         self._same_inputs = same_inputs
         begins = [(logged.seq, logged.event) for logged in journal.of_run if isinstance(logged.event, CallBegun)]
-        self._recorded = [Begun.of(seq, event) for seq, event in begins]
+        self._pass = {circumstances.PASS: os.urandom(8)}
+        self._last_circumstances: Marks = {}
+        self._recorded = [self._read(seq, event) for seq, event in begins]
+        is_at_rest = all(journal.has_finished(begun.id) for begun in self._recorded)  # so a loop may skip its round
+        rounds = [begun.circumstances for begun in self._recorded] if is_at_rest else []
+        self._of_only_round = circumstances.of_only_round(rounds)
         self._is_fresh = all(event.is_fresh for _, event in begins)
         self.overlapped = any(event.beside for _, event in begins)  # so they may come in any order
         self._by_id = {begun.id: begun for begun in self._recorded}
@@ -96,9 +113,10 @@ class Roster:
     def has_matched(self) -> bool:
         return self._reached > 0
 
-    def find(self, arrival: Arrival, is_first: bool) -> Begun | None:
-        """The recorded call that this one is, which is then taken. `is_first` is within its batch."""
-        self._readings = arrival.identity.complete(self._readings, self._journal.changing, is_first and self._is_fresh)
+    def find(self, arrival: Arrival, first: Arrival) -> Begun | None:
+        """The recorded call that this one is, which is then taken. `first` is that of its batch."""
+        checks = arrival is first and self._is_fresh
+        self._readings = arrival.identity.complete(self._readings, self._journal.changing, checks)
         marks = arrival.identity.marks
         candidates = self._by_key[self._key(marks, arrival.name)]
         if not candidates and arrival.name is not None:
@@ -107,17 +125,23 @@ class Roster:
             candidates = self._by_data[data_digest(marks)]
         if not candidates:
             return None
-        begun = next(iter(candidates.values()))
+        fitting = (begun for begun in candidates.values() if not self._other_circumstances(begun, first))
+        begun = next(chain(fitting, candidates.values()))
         if not self._same_inputs and begun.id not in self._taken:
             self._check_distinct(begun)
             self._check_iterators(begun, arrival)
         if arrival.roots and not self._same_inputs:
-            begun = next((c for c in candidates.values() if self.files.are_as_found(arrival.roots, c.seq)), begun)
+            begun = next((c for c in chain([begun], fitting) if self.files.are_as_found(arrival.roots, c.seq)), begun)
             if changed := self.files.changed(arrival.roots, begun.seq):
                 if begun.id in self._taken or not self._got_under_way(begun):
                     return None
                 raise self._refusal(f"{_listed(changed)} changed since its call {begun.title!r}")
+        if self._other_circumstances(begun, first):
+            if begun.id in self._taken:  # cut short in this pass, so as new work it could repeat its effects
+                raise self._other_item(begun, first)
+            return None
         self._take(begun)
+        self._replaced(arrival.identity)  # or a new call after this one would seem to have other objects
         return begun
 
     def find_in_version_1(self, arrivals: list[Arrival]) -> list[CallId] | None:
@@ -147,6 +171,10 @@ class Roster:
                 began_with = self._by_id[id.batch].marks
                 self.alterations.take_up(id, began_with, arrival.identity, arrival.watch, self._same_inputs)
         self._unrestored -= {id.batch for id in ids if id}
+        is_over = all(id and self._journal.has_finished(id) for id in ids)
+        arrivals[0].circumstances = (
+            None if is_over else circumstances.marks_of(arrivals[0].variables, arrivals[0].watch)
+        )
 
     def reach(self, begun: Begun) -> None:
         self._reached = max(self._reached, begun.seq)
@@ -170,8 +198,9 @@ class Roster:
             return True
         return last.seq <= self._reached and not (has_kin and any(map(is_field, marks)))
 
-    def begin(self, arrival: Arrival, beside: int) -> Begun:
+    def begin(self, arrival: Arrival, first: Arrival, beside: int) -> Begun:
         identity = arrival.identity
+        marks = self._pass | (first.circumstances or {})
         event = CallBegun(
             key=CallId.new(),
             title=arrival.title,
@@ -182,8 +211,9 @@ class Roster:
             replaced=self._replaced(identity),
             unseen=sorted({place for place, _ in identity.unseen}),
             is_fresh=self._is_fresh,
+            circumstances=None if marks == self._last_circumstances else marks,
         )
-        begun = Begun.of(self._journal.append(NO_CALL, event).seq, event)
+        begun = self._read(self._journal.append(NO_CALL, event).seq, event)
         self._taken.add(begun.id)
         self._by_id[begun.id] = begun
         return begun
@@ -205,11 +235,14 @@ class Roster:
         alike = (begun.id for begun in reversed(self._expected.values()) if form in (None, begun.marks.get(FORM)))
         return next((id for id in alike if id in self._journal.bills.of_call), None)
 
-    def other_inputs(self, arrival: Arrival) -> OtherInputs:
+    def other_inputs(self, arrival: Arrival, first: Arrival) -> OtherInputs:
+        for equal in self._by_key[self._key(arrival.identity.marks, None)].values():
+            if self._other_circumstances(equal, first):
+                return self._other_item(equal, first)
         marks = self._telling(arrival.identity.marks)
 
         def differences(begun: Begun) -> set[str]:
-            return {place.removesuffix(REST) for place, _ in marks.items() ^ self._telling(begun.marks).items()}
+            return {place.removesuffix(REST) for place in differing(marks, self._telling(begun.marks))}
 
         nearest = min(self._expected.values(), key=lambda begun: len(differences(begun)))
         places = differences(nearest)
@@ -226,6 +259,35 @@ class Roster:
             "and you accept that. For other work, use a new id. To keep several calls in one run, put them in "
             "`with Run(...)`, and if a restart skips some of them, give each a CallName(...)."
         )
+
+    def _other_item(self, begun: Begun, arrival: Arrival) -> OtherInputs:
+        place = self._other_circumstances(begun, arrival)[0]
+        return OtherInputs(
+            f"The run {self._journal.id!r} has a call {begun.title!r} with these inputs, but {place} had another value "
+            "then, so it may be another item's. If this is that call, pass Run(..., same_inputs=True). If the program "
+            "has skipped finished calls, make them again: they return at once. Otherwise use a new id, and give each "
+            "call a CallName(...)."
+        )
+
+    def _read(self, seq: int, event: CallBegun) -> Begun:
+        self._last_circumstances = event.circumstances or self._last_circumstances
+        return Begun.of(seq, event, self._last_circumstances)
+
+    def _other_circumstances(self, begun: Begun, arrival: Arrival) -> list[str]:
+        """The places which show that the program was at another item when it made this recorded call."""
+        if self._same_inputs or begun.name is not None:
+            return []
+        if is_retry := begun.id in self._taken:  # the loop may be one of attempts
+            telling = circumstances.handed_to_tools(begun.circumstances)
+        else:
+            telling = self._varying[self._key(begun.marks, None)] | self._of_only_round
+        telling -= self._journal.changing
+        if telling and arrival.circumstances is None:
+            identity = arrival.identity
+            watch = Watch(Snapshot(), identity.objects, identity.glance) if is_retry or self._globals_tell else None
+            arrival.circumstances = circumstances.marks_of(arrival.variables, watch)
+        then, now = begun.circumstances, arrival.circumstances or {}
+        return sorted(place for place in telling & then.keys() & now.keys() if then[place] != now[place])
 
     def _check_ids_read(self, begun: Begun, arrival: Arrival) -> None:
         """All that format version 1 knows of an object is what model code read from it."""
@@ -279,14 +341,20 @@ class Roster:
         self._loops.clear()
         for begun in sorted(self._free.values(), key=lambda begun: begun.seq):
             self._file(begun)
-        firsts: dict[str, Begun] = {}
+        equals = defaultdict(list)
         for begun in self._recorded:
-            key = self._key(begun.marks, begun.name)
-            first = firsts.setdefault(key, begun)
-            differing = {place for place, _ in first.marks.items() ^ begun.marks.items()}
-            for place in begun.replaced if first is not begun else ():
-                if place in begun.unseen or any(field.startswith(f"{place}.") for field in differing):
-                    self._ambiguous[key] = place
+            equals[self._key(begun.marks, begun.name)].append(begun)
+        self._varying = defaultdict[str, set[str]](set)  # by key, the circumstances in which its calls differ
+        for key, (first, *later) in equals.items():
+            if later:
+                self._varying[key] = circumstances.varying(begun.circumstances for begun in (first, *later))
+            for begun in later:
+                fields = differing(first.marks, begun.marks)
+                for place in begun.replaced:
+                    if place in begun.unseen or any(name.startswith(f"{place}.") for name in fields):
+                        self._ambiguous[key] = place
+        varying = set[str]().union(*self._varying.values()) - self._journal.changing
+        self._globals_tell = any(place.startswith(circumstances.GLOBAL) for place in varying)  # they are dear to find
 
     def _file(self, begun: Begun, first: bool = False) -> None:
         for index, key in (self._by_key, self._key(begun.marks, begun.name)), (self._by_data, data_digest(begun.marks)):

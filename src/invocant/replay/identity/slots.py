@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from invocant.replay.identity.fields import closure_of, position_of
 from invocant.replay.identity.fingerprints import is_table
 from invocant.replay.identity.objects import ABSENT, CONTAINERS, attributes, is_inert, is_open
-from invocant.replay.identity.variables import Variable, is_own
+from invocant.replay.identity.variables import Namespace, Variable, is_own
 
 VALUE = "__value__"  # the holder's own content
 POSITION = "__position__"
@@ -68,6 +68,8 @@ def slot_of(holder: Any, name: str, value: Any) -> Slot:
     """Where the field of `holder` with this name and value is."""
     if type(holder) is Variable:
         return Slot(*holder)
+    if type(holder) is Namespace:
+        return Slot(holder.owner, name)
     if type(holder) is types.FunctionType and name in holder.__code__.co_freevars and holder.__closure__:
         return Slot(holder.__closure__[holder.__code__.co_freevars.index(name)], "cell_contents")
     is_attribute = name in getattr(holder, "__dict__", ()) or value is ABSENT
@@ -83,6 +85,8 @@ def reader_of(item: Any) -> Callable[[Any], Values] | None:
     kind = type(item)
     if kind is Variable:
         return lambda variable: {"": Slot(*variable).get()}
+    if kind is Namespace:
+        return Namespace.values
     if is_table(kind):
         return lambda table: {VALUE: table}
     if kind is types.FunctionType:

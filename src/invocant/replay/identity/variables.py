@@ -22,6 +22,19 @@ class Variable(NamedTuple):
         return f"{owner}.{self.name}"
 
 
+class Namespace(NamedTuple):
+    """All the globals of a module, for code that can reach them by a name that it computes."""
+
+    owner: dict[str, Any]
+
+    @property
+    def place(self) -> str:
+        return f"{self.owner.get('__name__')}.globals()"
+
+    def values(self) -> dict[str, Any]:
+        return {name: value for name, value in list(self.owner.items()) if not name.startswith("__")}
+
+
 class _Names(NamedTuple):
     """That a function's code has, with that of the functions inside it."""
 
@@ -53,7 +66,7 @@ def reached_from(item: Any) -> Iterator[Any]:
         yield kind
 
 
-def _named_by(function: types.FunctionType) -> Iterator[Variable]:
+def _named_by(function: types.FunctionType) -> Iterator[Variable | Namespace]:
     names, namespace = _names_in(function.__code__), function.__globals__
     modules = [namespace.get(name) for name in names.globals]
     modules += [
@@ -62,12 +75,16 @@ def _named_by(function: types.FunctionType) -> Iterator[Variable]:
     for name in names.globals:
         if name in namespace or not hasattr(builtins, name):
             yield Variable(namespace, name)
+    if "globals" in names.globals or {"sys", "modules"} <= {*names.all}:
+        yield Namespace(namespace)
     seen = set()
     for module in modules:  # which grows, for `package.module.name`
         if type(module) is types.ModuleType and is_own(module) and module not in seen:
             seen.add(module)
             used = [name for name in names.all if name in vars(module) or name in names.assigned]
             yield from (Variable(vars(module), name) for name in used)
+            if not {"getattr", "setattr", "vars"}.isdisjoint(names.globals):
+                yield Namespace(vars(module))
             modules += map(vars(module).get, used)
 
 

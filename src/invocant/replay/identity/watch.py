@@ -12,7 +12,7 @@ from invocant.replay.identity.fields import Address, Fields, shallow_mark
 from invocant.replay.identity.fingerprints import Fingerprint, is_table
 from invocant.replay.identity.objects import ABSENT, CONTAINERS, plain
 from invocant.replay.identity.slots import INDIRECT, VALUE, Slot, reader_of, slot_of
-from invocant.replay.identity.variables import Variable, reached_from
+from invocant.replay.identity.variables import Namespace, Variable, reached_from
 from invocant.values import kinds
 
 MAX_PLACE = 200  # characters. Deeper objects share a place.
@@ -144,6 +144,10 @@ class Watch:
     def changes(self) -> list[Field]:
         return [field for node in self._nodes() for field in node.changes()]
 
+    def variables(self) -> dict[str, Any]:
+        """The globals and class attributes that the tools name, as they are now."""
+        return {variable.place: Slot(*variable).get() for variable in self._variables}
+
     def fields_around(self, holders: Container[int]) -> Iterator[Field]:
         """All fields whose slots may be in the objects with these ids."""
         for node in self._nodes():
@@ -175,6 +179,10 @@ class Watch:
         return nodes
 
     @functools.cached_property
+    def _variables(self) -> list[Variable]:
+        return [node.holder for node in self._nodes() if type(node.holder) is Variable]
+
+    @functools.cached_property
     def _holders(self) -> dict[Address, Any]:
         """Counted down from -1, since the addresses of a glance count up."""
         found = {}
@@ -199,11 +207,13 @@ class Watch:
 
 
 def _key(item: Any) -> object:
+    if type(item) is Namespace:
+        return id(item.owner), None
     return (id(item.owner), item.name) if type(item) is Variable else id(item)
 
 
 def _place_of(code: Any) -> str:
-    return code.place if type(code) is Variable else str(getattr(code, "__qualname__", ""))
+    return code.place if type(code) in (Variable, Namespace) else str(getattr(code, "__qualname__", ""))
 
 
 def _content(name: str, value: Any) -> Any:
