@@ -156,6 +156,7 @@ def test_columns_of_different_lengths_are_refused_before_any_row_runs():
         "def count(n):\n    count.calls = getattr(count, 'calls', 0) + 1\n    return count.calls + n",
         "ids = itertools.count(1)\ndef count(n):\n    return next(ids) + n",
         "from decimal import getcontext as now\ndef count(n):\n    now().prec += 1\n    return now().prec - 28 + n",
+        "def count(n):\n    with open('seen', 'a') as file:\n        file.write('x')\n        return file.tell() + n",
         "def count(n):\n    log.append(n)\n    return len(log) + n",
     ],
 )

@@ -15,6 +15,8 @@ from invocant.functions.statefulness import may_keep_state
 from invocant.values.rowmarks import Mark
 
 MAX_SECONDS = 5  # after this, or a tenth of the timeout, a cell starts no more rows
+_FILES = "__import__('glob').glob('*')"  # libraries keep their caches in hidden folders
+_LEFT_FILE = "a row has left a working file"
 Columns = Sequence[list[Any]]
 
 
@@ -79,6 +81,9 @@ class Batches:
                 continue
             end = min(start + size, count, *(row for row in done.gaps if row > start))
             ran = self._try([column[start:end] for column in columns], careful, copies)
+            if ran.problem.rstrip().endswith(_LEFT_FILE):
+                done.gaps.update({row: Undecided.ALONE for row in range(start, count) if row not in done.gaps})
+                continue
             if ran.last("changed") is not None and not copies:
                 copies = True
                 continue
@@ -109,9 +114,12 @@ class Batches:
         code = "\n".join(
             [
                 "_rows = __import__('invocant.repl.rows', fromlist=['Rows']).Rows()",
+                f"_files = {_FILES}",
                 self._source,
                 f"_kept_body = {afresh if copies or self._may_keep_state else spec.name}",
-                f"return _rows.run({body}, [{', '.join(names)}], {settings})",
+                f"_results = _rows.run({body}, [{', '.join(names)}], {settings})",
+                f"assert _files == {_FILES}, {_LEFT_FILE!r}",
+                "return _results",
             ]
         )
         inputs = {"task": f"Run the kept body of {spec.name}.", **dict(zip(names, columns, strict=True)), **fixed}
