@@ -152,7 +152,7 @@ python -c 'import socket; socket.socket()' 2>/dev/null || echo no-network"""
 @pytest.mark.parametrize("usage", ['"input_tokens": 6000, "cache_read_', '"input_tokens": 10000, "cached_'])
 def test_what_a_command_says_it_spent_counts_against_the_budget(lab, usage):
     script = f"""echo $$ > value.txt; echo '{{"usage": {{{usage}input_tokens": 4000, "output_tokens": 5}}}}'"""
-    used = lab.go(worker=agent(lab, script), budget=Budget(tokens=15_000)).usage["worker"]
+    used = lab.go(worker=agent(lab, script), budget=Budget(tokens=25_000)).usage["worker"]
     assert (used.calls, used.input_tokens, used.cached_tokens, used.output_tokens) == (2, 12_000, 8_000, 10)
 
 
@@ -174,7 +174,15 @@ def test_no_command_starts_while_those_in_flight_could_use_up_a_cap(lab, cap):
     lab.advisor = Scripted([lab.assign(*"abcdef")], price=Price(1, 1))
     in_flight = []
     result = lab.go(worker=worker, workers=6, budget=Budget(**cap), watch=lambda s: in_flight.append(len(s.holds)))
-    assert (result.usage["worker"].calls, max(in_flight)) == (3, 1)
+    assert (result.usage["worker"].calls, max(in_flight)) == (2, 1)
+    assert result.usage["worker"].tokens < 250_000 and result.usage["worker"].usd < 2.5
+
+
+@pytest.mark.parametrize("steps", [{}, {"run": "cat value.txt", "command": 'echo "{\\"score\\": $(cat $OUTPUT)}"'}])
+def test_the_report_says_if_the_best_candidate_could_have_forged_its_score(lab, steps):
+    lab.configure(**steps)
+    assert lab.run(11).best.score == 11
+    assert ("forged its score" in (lab.out / "report.md").read_text()) == (not steps)
 
 
 def test_commands_run_side_by_side_once_their_cost_is_known_to_fit(lab):

@@ -284,6 +284,8 @@ class Search:
             )
             confirmed = confirmed and holdout.best is not None and not self.state.better(holdout.seed, holdout.best)
             text += f" Held out: {figure(holdout.best)}, against the seed's {figure(holdout.seed)}."
+        if confirmed and not self.task.settings.evaluator.run:
+            text += " It ran inside the evaluator, where it could have forged its score, so read best.patch."
         self.ledger.write(Checked(best.number, confirmed, text, holdout))
 
 

@@ -79,11 +79,7 @@ class Spending:
         """A command cannot be held to a cap, so each run is expected to cost as much as the dearest so far."""
         dearest = self._ledger.state.dearest
 
-        def expected(caps: Amount) -> Amount:
-            # With nothing to go by, it could use up any cap on tokens or dollars, and so runs alone.
-            return (dearest.get(name) or _share_of(caps, 1))._replace(calls=1)
-
-        with self._reserved(lambda caps: _Slice(partial(expected, caps)), stop) as grant:
+        with self._reserved(lambda caps: _CommandRun(partial(dearest.get, name), caps), stop) as grant:
             most = _least(dearest.get(name, ONE_CALL), grant.caps)
             with self._recorded(name, most, grant):
                 yield grant
@@ -164,6 +160,21 @@ class _Slice:
 
     def within(self, room: Amount) -> Amount:
         return _least(self.most(), room) if min(room) > 0 else self.most()
+
+
+class _CommandRun:
+    """A claim that cannot make do with less than the dearest run so far."""
+
+    def __init__(self, dearest: Callable[[], Amount | None], caps: Amount) -> None:
+        self._dearest = dearest
+        self._caps = caps
+
+    def most(self) -> Amount:
+        # With nothing to go by, it could use up any cap on tokens or dollars, and so runs alone.
+        return (self._dearest() or _share_of(self._caps, 1))._replace(calls=1)
+
+    def within(self, room: Amount) -> Amount:
+        return self.most() if self._dearest() else _Slice(self.most).within(room)
 
 
 def _share_of(caps: Amount, share: float) -> Amount:
