@@ -50,6 +50,16 @@ def reminders(frame: Frame, room: int, messages_in_view: int) -> list[str]:
     return [prompt.note(name, text=_printable(text)) for name, text in parts.items() if text]
 
 
+def notes_of(frame: Frame) -> str:
+    return _printable(frame.namespace.belongings(0).notes)
+
+
+def messages_so_far(frame: Frame) -> list[str]:
+    """The user's messages near either end of a session, oldest first."""
+    frame.journal.commit()
+    return [said.text for said in sorted({*_said(frame, newest_first=False), *_said(frame, newest_first=True)})]
+
+
 def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 

@@ -2,7 +2,7 @@
 
 import time
 
-from invocant.core import allowance, delegation, memory, prompt, showing
+from invocant.core import allowance, delegation, memory, prompt, showing, standing
 from invocant.core.feedback import feedback
 from invocant.core.followup import followed_up
 from invocant.core.frame import Frame
@@ -42,6 +42,7 @@ class Window:
         self._make_room()
         if is_first and self._recalls() and (advice := self._wording.lines["search_first"]):
             frame.write(events.Notice(advice))
+        self._remind_of_rules()
         self._tell()
         return self.preamble + record.window.messages
 
@@ -94,6 +95,12 @@ class Window:
     def _recalls(self) -> bool:
         """Whether the user may ask about what is out of view."""
         return self._record.has_moved and self._frame.id == SESSION
+
+    def _remind_of_rules(self) -> None:
+        record = self._record
+        rules = standing.reminder(self._frame) if record.has_moved else ""
+        if rules and not record.window.messages[-1]["content"].endswith(rules):  # or this request is being made again
+            self._frame.write(events.Notice(rules))
 
     def _tell(self) -> None:
         if self._record.notices:
