@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic
 import pytest
 import sqlalchemy
 from sqlalchemy.orm import scoped_session, sessionmaker
@@ -14,6 +15,7 @@ from support.threads import in_new_thread
 
 from invocant import (
     Agent,
+    Approve,
     AskLater,
     Budget,
     Hook,
@@ -256,6 +258,53 @@ def test_a_hooks_thread_local_state_reaches_the_tool_or_the_call_is_refused():
     local.user = "ann"
     with pytest.raises(UsageError, match="context variable"):
         program()
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_an_approval_that_would_miss_the_callers_state_is_refused(way):
+    local, ran = threading.local(), []
+    local.is_guest = True
+    with pytest.raises(UsageError, match=r"`is_guest`.*ContextVar"):  # noqa: SIM117
+        with Approve(ask=lambda tool_call: not getattr(local, "is_guest", False)):
+            way(ran.append)
+    assert not ran
+
+
+def test_a_validator_or_an_async_tool_that_would_miss_the_callers_state_is_refused():
+    local = threading.local()
+
+    class Price(pydantic.BaseModel):
+        euros: int
+
+        @pydantic.field_validator("euros")
+        @classmethod
+        def convert(cls, euros):
+            return euros * getattr(local, "rate", 1)
+
+    async def rate():
+        return getattr(local, "rate", 1)
+
+    calls = [
+        lambda: result(stream(Price, playing("return {'euros': 1}"), task="t")).euros,
+        lambda: invoke(playing("return rate()"), rate=rate),
+    ]
+    assert [call() for call in calls] == [1, 1]
+    local.rate = 2
+    for call in calls:
+        with pytest.raises(UsageError, match="`rate`"):
+            call()
+
+
+def test_a_hook_that_makes_its_own_value_in_each_thread_is_not_refused():
+    local = threading.local()
+    local.client = object()
+
+    class Log(Hook):
+        def execute(self, cell, proceed):
+            local.client = getattr(local, "client", None) or object()
+            return proceed(cell)
+
+    assert result(stream(playing("return 1"), Log(), task="t")) == 1
 
 
 def test_a_tools_own_question_reaches_the_reader_or_is_refused(tmp_path):

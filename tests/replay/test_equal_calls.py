@@ -51,6 +51,7 @@ SHAPES = {
     "a server, by objects": SERVER | {"loop": "for row in map(Row, names):", "select": "select(row.name)"},
     "a server, by records": SERVER | {"loop": "for row in [{'to': n} for n in names]:", "select": "select(row['to'])"},
     "a server, in a while loop": SERVER | {"loop": WHILE},
+    "a server, under ainvoke": SERVER | {"call": "asyncio.run(ainvoke(tool=tool))"},
     "a server, under stream": SERVER | {"call": "list(stream(tool=tool))[-1].value"},
     "a server, in a batch": SERVER | {"call": "invoke_many([{'n': 1}, {'n': 2}], tool=tool)[1]"},
     "a server, in a helper": SERVER | {"call": "(lambda: invoke(tool=tool))()"},

@@ -1,12 +1,12 @@
 """A call that async code awaits."""
 
-import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from invocant.core.home import context_for_call
 from invocant.options import Option
 from invocant.stop import Stop
 
@@ -37,7 +37,7 @@ async def in_thread(function: Callable[..., T]) -> T:
 
     awaiting = Awaiting(asyncio.get_running_loop())
     future.set_running_or_notify_cancel()
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    threading.Thread(target=context_for_call().run, args=(work,), daemon=True).start()
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from invocant.core import loop
 from invocant.core.frame import Frame
+from invocant.core.placing import check_guards
 from invocant.core.settings import Settings
 from invocant.core.spending import take_over_spending
 from invocant.errors import Cancelled, GaveUp, InvocantError, StoreError, Suspended
@@ -109,6 +110,7 @@ class Lifecycle(ABC):
 
     def _attempt(self, call: Call, attempt: CallId) -> Any:
         def work(frame: Frame) -> Any:
+            check_guards(frame)
             self.open(frame, attempt)
             call.history = history_of(self.journal, frame.id)
             value = self.play(frame)

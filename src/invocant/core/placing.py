@@ -20,12 +20,31 @@ T = TypeVar("T")
 POLL = 0.01  # seconds between looks at whether a block has been left
 # Their tools wait for a person, a server or a model. They run no code of the user's, except as a tool in its turn.
 _RELAYS = {"invocant.core.agent", "invocant.functions.function", "invocant.hooks.asking", "invocant.mcp"}
+_NOT_OWN = ("builtins", "invocant.")
 
 
 def is_alone_at_home(frame: Frame) -> bool:
     """The usual case, in which there is nothing to decide."""
     home = frame.shared.home
     return home.is_here and not (home.state or frame.namespace.tree.link.channel.is_shared)
+
+
+def check_guards(frame: Frame) -> None:
+    """Hooks and validators stay in the thread of their call."""
+    if not frame.shared.home.is_here:
+        _check_away(frame, [frame.call.returns, *(getattr(hook, "ask", hook) for hook in frame.call.hooks)])
+
+
+def check_async(frame: Frame, function: Any) -> None:
+    if not frame.settings.loop and iscoroutinefunction(function):
+        _check_away(frame, [function])
+
+
+def _check_away(frame: Frame, code: list[Any]) -> None:
+    if own := [item for item in code if not str(getattr(item, "__module__", "builtins")).startswith(_NOT_OWN)]:
+        from invocant.core import strays  # few calls need it
+
+        strays.check(own, frame.shared.home, frame.stop)
 
 
 def is_relay(function: Any) -> bool:
@@ -48,6 +67,8 @@ class Visit:
     def prepare(self) -> None:
         """Have the home look before the hooks run, since an approval may keep it as busy as a tool does."""
         home = self.frame.shared.home
+        if self.lane != self.frame.namespace.lane:  # a thread of model code
+            check_guards(self.frame)
         if self.frame.namespace.tree.link.channel.is_shared:
             if home.is_here:
                 home.look()

@@ -10,7 +10,7 @@ from invocant.blocks import entered
 from invocant.core import prompt
 from invocant.core.desk import ToolDesk
 from invocant.core.frame import Frame
-from invocant.core.placing import Visit, is_alone_at_home, is_relay
+from invocant.core.placing import Visit, check_async, is_alone_at_home, is_relay
 from invocant.core.settings import Within
 from invocant.core.shown import REFUSED
 from invocant.errors import CallFailed, Cancelled, InvocantError, Reject, UsageError
@@ -228,6 +228,7 @@ def _through_hooks(request: _Use, tool_call: ToolCall) -> tuple[Any, Exception |
 
     result, failure = None, None
     try:
+        check_async(frame, function)
         placed = perform if is_alone_at_home(frame) else _placed(request, within, perform)
         result = (wrap(hooks, "call", placed) if hooks else placed)(tool_call)
     except Exception as error:
