@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 from support.script import play
 
-from invocant import Prompt, invoke
+from invocant import Limits, Prompt, invoke
 from invocant.testing import Scripted
 
 SMALL = Prompt("small")
@@ -61,6 +61,43 @@ def test_nan_is_sent_back_once(kind, slip):
     result = invoke(kind, model, SMALL, task="Go.")
     assert math.isnan(getattr(result, "mean", result))
     assert f"NaN for {'its value' if kind is float else 'mean'}." in model.requests[1].messages[-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("task", "is_sent_back"),
+    [("Round to two decimal places.", True), ("To 1 decimal, or 3 decimals if small.", False), ("Go.", False)],
+)
+def test_a_result_that_is_not_rounded_as_asked_is_sent_back_once(task, is_sent_back):
+    model = Scripted(["return Summary(0.125, 0)"] * 2)
+    assert invoke(Summary, model, SMALL, task=task).mean == 0.125
+    assert len(model.requests) == 1 + is_sent_back
+
+
+def test_a_doubtful_result_is_taken_on_the_last_turn():
+    assert math.isnan(invoke(float, Scripted(["print(1)", "return math.nan"]), SMALL, Limits(turns=2), task="Go."))
+
+
+@pytest.mark.parametrize("printing", ["pass", "print('a clue')"])
+def test_warnings_alone_are_not_shown_with_a_failure(printing):
+    code = f"import warnings\nwarnings.warn('old news')\n{printing}\nreturn 1 / 0"
+    told = play([code, "return 1"], SMALL, task="Go.")[1][1]
+    assert ("old news" in told) == ("clue" in printing)
+
+
+@pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        ("mean_squared_error([1], [2], squared=False)", "** 0.5"),
+        ("from sklearn.preprocessing import OneHotEncoder\nOneHotEncoder(sparse=False)", "sparse_output"),
+        ("pd.Series([1]).fillna(method='ffill')", ".ffill()"),
+        ("pd.DataFrame().append({})", "pd.concat"),
+        ("pd.DataFrame().applymap(str)", "called map"),
+        ("pd.Series([1]).iteritems()", "called items"),
+    ],
+)
+def test_code_for_an_older_library_is_told_what_has_changed(code, hint):
+    pytest.importorskip("sklearn")
+    assert hint in play([code, "return 1"], task="Go.")[1][1]
 
 
 def test_the_standard_wording_takes_nan_at_once():

@@ -89,5 +89,6 @@ def _rows(file):
 def _equal(given, expected):
     text = ", ".join(map(str, given)) if isinstance(given, list) else str(given)
     with suppress(ValueError):
-        return abs(float(text) - float(expected)) < 1e-6
+        if abs(float(text) - float(expected)) < 1e-6:
+            return True
     return text == expected

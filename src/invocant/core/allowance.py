@@ -16,11 +16,10 @@ def warning(wording: Wording, call: Call, spent_turns: int, prompt_tokens: int, 
 
     `prompt_tokens` is about the size of that request, and `turn_seconds` is how long the last turn took.
     """
-    turns = requests = seconds = math.inf
+    turns = turns_left(call, spent_turns)
+    requests = seconds = math.inf
     for hook in call.hooks:
-        if isinstance(hook, Limits) and hook.turns is not None:
-            turns = min(turns, hook.turns - spent_turns)
-        elif isinstance(hook, Budget):
+        if isinstance(hook, Budget):
             requests = min(requests, _requests_left(hook, call, prompt_tokens))
             seconds = min(seconds, hook.seconds_left())
     lines = wording.lines
@@ -36,6 +35,11 @@ def warning(wording: Wording, call: Call, spent_turns: int, prompt_tokens: int, 
     if requests <= min(near, turns):
         return lines["requests_left"].format(count=requests)
     return lines["turns_left"].format(count=turns) if turns <= near else ""
+
+
+def turns_left(call: Call, spent_turns: int) -> float:
+    limits = (hook.turns for hook in call.hooks if isinstance(hook, Limits) and hook.turns is not None)
+    return min(limits, default=math.inf) - spent_turns
 
 
 def _requests_left(budget: Budget, call: Call, prompt_tokens: int) -> float:

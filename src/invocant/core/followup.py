@@ -1,9 +1,13 @@
 """How the message after a turn ends, and whether that turn stays in the window as the model's own."""
 
+import re
+
 from invocant.core.frame import Frame
 from invocant.journal.events import TurnEnded
 
 MAX_REMINDER = 600  # characters of a task that is worth saying again
+# Output that has only warnings, each with its line of code. A small model takes those for the cause of the error.
+WARNINGS = r"\AOutput:\n(?:\S+:\d+: \w*Warning: .*\n(?:  .*\n)?)+(?=line \d)"
 
 
 def followed_up(frame: Frame, turn: TurnEnded, attempt: str, told: str, warning: str) -> TurnEnded:
@@ -11,6 +15,7 @@ def followed_up(frame: Frame, turn: TurnEnded, attempt: str, told: str, warning:
     lines = frame.briefing.wording.lines
     if turn.repl_exception and lines["attempt"]:
         form = lines["fresh_attempt" if _can_start_again(frame, turn.repl_exception) else "attempt"]
+        told = re.sub(WARNINGS, "", told)
         return _folded(frame, turn, _joined(form.format(code=attempt, feedback=told), warning))
     go_on = lines["go_on_in_conversation" if frame.is_conversation else "go_on"]
     closing = warning or ("" if turn.repl_exception else go_on)
