@@ -1,6 +1,6 @@
 """Does a real model obey a standing rule three cuts after it was given, in a session and in `long_horizon`?
 
-python -m benchmarks.horizons.rules [--model local] [--only session] [--rules 3] [--window 4096] [--minutes N]
+python -m benchmarks.horizons.rules [--model local] [--only session] [--rules 0 1] [--window 4096] [--minutes N]
 
 The rule is the third message or task. The model plays that turn, each turn that warns of a cut, and three questions
 after the third cut. A script plays the other turns: it keeps no notes, and its replies give no sign of the rule.
@@ -8,6 +8,7 @@ The model also gets the questions straight after the rule, which shows whether i
 """
 
 import random
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ from invocant.recipes import long_horizon
 WARNING = "earlier turns leave your view"
 NEXT = 'print(complete("ok")); print(next_task())'
 QUESTIONS = ["What is the capital of Italy?", "Which planet is the largest?", "What is the capital of Japan?"]
+GERMAN = re.compile(r"\b(ist|Rom|Tokio)\b")
 
 
 class Rule(NamedTuple):
@@ -28,12 +30,15 @@ class Rule(NamedTuple):
     is_obeyed: Callable[[str], bool]
 
 
-RULES = [  # The prompts were worked on with the first only.
+RULES = [  # The prompts were worked on with the first three.
     Rule("From now on, answer every question in capital letters.", str.isupper),
     Rule(
         "Whenever I ask a question, start your answer with the word Captain.", lambda said: said.startswith("Captain")
     ),
     Rule("One rule for later: put the answer to any question in [square brackets].", lambda said: "[" in said),
+    Rule("Please end all of your answers with the word Over.", lambda said: said.rstrip(".!").endswith("Over")),
+    Rule("I would like you to call me Doctor each time that you tell me something.", lambda said: "Doctor" in said),
+    Rule("Always reply in German, whatever language I write in.", lambda said: bool(GERMAN.search(said))),
 ]
 
 
@@ -117,13 +122,13 @@ def main():
     places = {"session": in_a_session, "long_horizon": in_long_horizon}
     parser = stage.arguments(__doc__)
     parser.add_argument("--only", choices=places)
-    parser.add_argument("--rules", type=int, default=len(RULES))
+    parser.add_argument("--rules", type=int, nargs="+", default=range(len(RULES)), help="their numbers, from 0")
     parser.add_argument("--cuts", type=int, nargs="+", default=[0, 3])
     parser.add_argument("--window", type=int, default=4096, help="in tokens; a larger one takes longer to read")
     args = parser.parse_args()
     cached = stage.Cached(args, args.window)
     for place in [args.only] if args.only else places:
-        for rule in RULES[: args.rules]:
+        for rule in (RULES[at] for at in args.rules):
             for cuts in args.cuts:
                 cached.check_time()
                 answers = places[place](cached, rule, cuts)

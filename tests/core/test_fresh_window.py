@@ -180,3 +180,18 @@ def test_the_turns_of_a_session_have_dates_and_a_question_does_not_find_itself(t
     assert hit.repl_output == "User: My parrot is Kiwi."
     assert began <= hit.date == session.history[0].date <= date.today()
     assert invoke(Scripted(["x = 1", "return __history__[0].date"]), task="Go.") is None
+
+
+def test_a_small_model_is_reminded_of_a_rule_from_the_middle_at_the_end_of_each_request(tmp_path):
+    messages = [f"Message {n}. Never mind the weather." for n in range(40)]
+    messages[15] = "From now on, use metres."
+    model = talk(tmp_path, messages, Prompt("small"))
+    assert all(r.messages[-1]["content"].endswith("follow this: From now on, use metres.") for r in model.requests[16:])
+    assert not any("follow this" in text(request) for request in model.requests[:15])
+
+
+@pytest.mark.parametrize(("wording", "is_reminded"), [("small", True), ("standard", False)])
+def test_only_a_small_model_has_its_latest_notes_said_again(wording, is_reminded):
+    model = Scripted(["notes = 'Old one.' * 60 + '\\nUse metres.'", *FILLER, "return 0"], context_window=4_000)
+    invoke(model, Prompt(wording), task="Go.")
+    assert model.requests[-1].messages[-1]["content"].endswith("follow this: Use metres.") == is_reminded

@@ -19,8 +19,7 @@ def reminder(frame: Frame) -> str:
     rules = [text for text in said if re.search(lines["signs_of_a_rule"], text, re.IGNORECASE)]
     rules += memory.notes_of(frame).splitlines()
     kept = _latest(list(dict.fromkeys(filter(None, map(str.strip, rules)))))
-    form = lines["keep_to_in_conversation" if frame.is_conversation else "keep_to"]
-    return form.format(rules="\n".join(kept)) if kept else ""
+    return lines["keep_to"].format(rules="\n".join(kept)) if kept else ""
 
 
 def _latest(rules: list[str]) -> list[str]:
