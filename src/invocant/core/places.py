@@ -65,6 +65,7 @@ def _places_in_repeatable_tool(journal: Journal, ids: list[CallId], batch: list[
     watches = [Watch(snapshot, identity.objects, identity.glance) for identity in identities]
     try:
         for id, identity, watch in zip(ids, identities, watches, strict=True):
+            alterations.check_transactions(id, watch)
             alterations.take_up(id, {}, identity, watch, may_lose=False)
     except OtherInputs:
         raise OutcomeUnknown("outcome unknown: the host restarted, and lost what this tool had in memory") from None

@@ -265,6 +265,8 @@ class Run(Option):
             try:
                 with suppress(StoreError):  # `finish` reports it
                     roster.files.close()
+                    if error is None:
+                        roster.alterations.settle(is_over=True)
                     if self._was_resumed and error is None and journal.store:
                         from invocant.hooks.pending import withdraw
 

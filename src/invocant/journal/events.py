@@ -81,6 +81,7 @@ class Altered(RunEvent, frozen=True):
     assigned: list[Assignment]  # since its last such entry
     patches: list[Patch] = []
     unchecked: bool | None = None  # until its next such entry, it may have changed more. Earlier releases did not say.
+    uncommitted: dict[str, int] | None = None  # writes in open transactions, by place. None if that is as before.
 
 
 class Stamp(NamedTuple):

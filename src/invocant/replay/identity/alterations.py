@@ -20,6 +20,7 @@ from invocant.journal.journal import Journal
 from invocant.replay.identity.digests import Marks, is_secret
 from invocant.replay.identity.marks import Identity
 from invocant.replay.identity.memory import Memory, place_of
+from invocant.replay.identity.transactions import Transactions, Writes
 from invocant.replay.identity.watch import Watch
 from invocant.values import codec
 
@@ -32,6 +33,7 @@ SHARE = 0.25  # of the time that passes, which the allowance earns back
 class _Call:
     identity: Identity
     watch: Watch
+    transactions: Transactions
     cost: float | None = None  # of its last look, once it has used a tool
 
 
@@ -43,6 +45,8 @@ class Alterations:
         self._calls: dict[CallId, _Call] = {}  # in progress
         self._places: dict[CallId, list[str]] = {}
         self._unchecked: dict[CallId, bool | None] = {}
+        self._uncommitted: dict[CallId, Writes] = {}
+        self._left_open: dict[CallId, Transactions] = {}  # by finished calls, for the program to commit
         self._assigned: defaultdict[CallId, dict[tuple[int, str], Assignment]] = defaultdict(dict)
         self._allowance = ALLOWANCE
         self._earned_until = time.monotonic()
@@ -55,7 +59,7 @@ class Alterations:
                     self._memory.add(event.key, patch)
 
     def needs_watch(self, id: CallId) -> bool:
-        return self._memory.has_patches(id) or not self._journal.has_finished(id)
+        return self._memory.has_patches(id) or id in self._uncommitted or not self._journal.has_finished(id)
 
     def take_up(self, id: CallId, began_with: Marks, identity: Identity, watch: Watch | None, may_lose: bool) -> None:
         """A recorded call is made again. Put back what it had changed, or refuse."""
@@ -80,9 +84,26 @@ class Alterations:
                 "To go on without it"
             )
 
+    def check_transactions(self, id: CallId, watch: Watch) -> None:
+        """A recorded call is made again, here or after a restart. Refuse if its writes may have been rolled back."""
+        if id in self._uncommitted and (gone := watch.transactions().without(self._uncommitted[id])):
+            raise self._refusal(
+                f"has tool calls that wrote to {_listed(gone)} in a transaction, which was not seen to commit. "
+                "They will not be made again. If it did commit, or to go on without their writes"
+            )
+
+    def settle(self, is_over: bool = False) -> None:
+        """The program has gone on past finished calls, so it has dealt with the transactions that have ended."""
+        with self._lock:
+            for id, transactions in list(self._left_open.items()):
+                if not (is_over or transactions.without(self._uncommitted[id])):
+                    return  # the later ones can wait for it
+                del self._left_open[id]
+                self._write(Altered(id, [], [], unchecked=False, uncommitted={}))
+
     def begin(self, id: CallId, identity: Identity, watch: Watch) -> None:
         with self._lock:
-            self._calls[id] = _Call(identity, watch)
+            self._calls[id] = _Call(identity, watch, watch.transactions())
             if patches := list(self._memory.begin(id, watch)):
                 self._write(Altered(id, [], [], patches, unchecked=False))
 
@@ -105,6 +126,8 @@ class Alterations:
             is_due = call and call.cost is not None and (self._unchecked.get(id) or self._is_due(call))
             places = self._look(id) if is_due else set()
             self._calls.pop(id, None)
+            if call and id in self._uncommitted and self._journal.has_finished(id):
+                self._left_open[id] = call.transactions
             return places
 
     def forget_the_oldest(self) -> None:
@@ -127,8 +150,10 @@ class Alterations:
                 assigned.append(item._replace(was=(known or item).was))
         call.cost = time.thread_time() - began
         self._allowance -= call.cost if call.cost >= QUICK else 0
-        if patches or assigned or self._unchecked.get(id):
-            self._write(Altered(id, [], assigned, patches, unchecked=False))
+        before = self._uncommitted.get(id, {})
+        uncommitted = call.transactions.still_holding(before) | call.transactions.added_to()
+        if patches or assigned or uncommitted != before or self._unchecked.get(id):
+            self._write(Altered(id, [], assigned, patches, unchecked=False, uncommitted=uncommitted))
         return {place for patch in patches for place in _large_fields_of(patch, call.identity)}
 
     def _write(self, event: Altered) -> None:
@@ -154,6 +179,10 @@ class Alterations:
         if event.places:
             self._places[event.key] = event.places
         self._unchecked[event.key] = event.unchecked
+        if event.uncommitted:
+            self._uncommitted[event.key] = event.uncommitted
+        elif event.uncommitted is not None:
+            self._uncommitted.pop(event.key, None)
         for item in event.assigned:
             self._assigned[event.key][item.row, item.column] = item
 

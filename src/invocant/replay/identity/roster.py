@@ -162,11 +162,14 @@ class Roster:
     def take_up(self, arrivals: list[Arrival], ids: list[CallId | None]) -> None:
         """Note how the objects of these calls stand, and then put back what those on record had changed in them."""
         self.alterations.forget_the_oldest()
+        self.alterations.settle()
         snapshot = Snapshot()
         for arrival, id in zip(arrivals, ids, strict=True):
             if arrival.identity.objects and (id is None or self.alterations.needs_watch(id)):
                 arrival.watch = Watch(snapshot, arrival.identity.objects, arrival.identity.glance)
         for arrival, id in zip(arrivals, ids, strict=True):
+            if id and arrival.watch and not self._same_inputs:
+                self.alterations.check_transactions(id, arrival.watch)
             if id and id.batch in self._unrestored:
                 began_with = self._by_id[id.batch].marks
                 self.alterations.take_up(id, began_with, arrival.identity, arrival.watch, self._same_inputs)

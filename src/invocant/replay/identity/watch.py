@@ -12,6 +12,7 @@ from invocant.replay.identity.fields import Address, Fields, shallow_mark
 from invocant.replay.identity.fingerprints import Fingerprint, is_table
 from invocant.replay.identity.objects import ABSENT, CONTAINERS, plain
 from invocant.replay.identity.slots import INDIRECT, VALUE, Slot, reader_of, slot_of
+from invocant.replay.identity.transactions import Database, Transactions, kinds_of_database
 from invocant.replay.identity.variables import Namespace, Variable, reached_from
 from invocant.values import kinds
 
@@ -113,6 +114,8 @@ class Snapshot:
     """Of objects as a call begins. The calls of a batch share one, since they may share much."""
 
     def __init__(self) -> None:
+        self.databases: list[Any] = []
+        self._kinds_of_database = kinds_of_database()
         self._nodes: dict[object, _Node] = {}
 
     def add(self, item: Any) -> _Node:
@@ -130,6 +133,8 @@ class Snapshot:
         if not (node := self.of(item)):
             node = self._nodes[_key(item)] = _Node(item)
             waiting.append(node)
+            if issubclass(type(item), self._kinds_of_database):
+                self.databases.append(item)
         return node
 
 
@@ -147,6 +152,11 @@ class Watch:
     def variables(self) -> dict[str, Any]:
         """The globals and class attributes that the tools name, as they are now."""
         return {variable.place: Slot(*variable).get() for variable in self._variables}
+
+    def transactions(self) -> Transactions:
+        reached = [(self._addresses.get(id(handle)), handle) for handle in self._snapshot.databases]
+        databases = [Database(address.place, handle) for address, handle in reached if address]
+        return Transactions(databases, inputs={id(node.holder) for _, node in self._roots})
 
     def fields_around(self, holders: Container[int]) -> Iterator[Field]:
         """All fields whose slots may be in the objects with these ids."""
