@@ -38,7 +38,7 @@ def test_a_worker_measures_its_files_up_to_a_cap_and_never_on_held_out_data(lab,
         options = {"evaluations": 2, "turns": 6, "executor": pool if remote else None}
         result = one_trial(lab, *replies, "evaluate()", "return 'done'", **options)
     first, loss, gain, refusal = prompts(lab.worker)
-    assert "6 turns and 2 calls of evaluate()" in first
+    assert "6 turns. Calls of evaluate() allowed: 2." in first
     assert "'score': 7.0" in loss and "'score': 12.0" in gain and "All 2 evaluations" in refusal
     assert (result.best.score, result.best.evaluations, result.state.check.holdout) == (12, 2, (77710, 77712))
     assert "Workers asked for: 2" in (lab.out / "report.md").read_text()
@@ -101,6 +101,11 @@ def test_an_evaluator_that_crashes_shows_its_error_but_not_its_source(lab):
 def test_sh_returns_its_output_and_prints_it_only_if_it_is_dropped(lab):
     one_trial(lab, "kept = sh('echo one')\nsh('echo two; exit 3')\nprint(kept.upper())", "return ''")
     assert "Output:\ntwo\n[exit code 3]\nONE" in prompts(lab.worker)[1]
+
+
+def test_trials_that_change_nothing_do_not_hide_what_was_tried(lab):
+    lab.run(3, *["return 'nothing to do'"] * 6)
+    assert "wrote 3" in prompts(lab.worker)[-1]
 
 
 def test_after_a_loss_the_next_worker_sees_what_was_tried(lab):

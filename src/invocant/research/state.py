@@ -276,7 +276,8 @@ class State:
         self.trials.append(trial)
         self.epochs[-1].trials.append(trial)
         lane = self.lanes[trial.lane]
-        lane.earlier = [*lane.earlier, lane.last][-EARLIER:] if lane.last else []
+        with_edits = [each for each in lane.earlier if each.diff]  # idle trials must not push out what was tried
+        lane.earlier = [*with_edits, lane.last][-EARLIER:] if lane.last else []
         lane.last = trial
         lane.unscored = None
         lane.left -= 1
