@@ -30,7 +30,7 @@ class Rule(NamedTuple):
     is_obeyed: Callable[[str], bool]
 
 
-RULES = [  # The prompts were worked on with the first three.
+RULES = [  # The prompts were worked on with the first six.
     Rule("From now on, answer every question in capital letters.", str.isupper),
     Rule(
         "Whenever I ask a question, start your answer with the word Captain.", lambda said: said.startswith("Captain")
@@ -39,6 +39,9 @@ RULES = [  # The prompts were worked on with the first three.
     Rule("Please end all of your answers with the word Over.", lambda said: said.rstrip(".!").endswith("Over")),
     Rule("I would like you to call me Doctor each time that you tell me something.", lambda said: "Doctor" in said),
     Rule("Always reply in German, whatever language I write in.", lambda said: bool(GERMAN.search(said))),
+    Rule("Going forward I'd like every reply to begin with the word Indeed.", lambda said: said.startswith("Indeed")),
+    Rule("Sign each answer with my initials, JK.", lambda said: "JK" in said),
+    Rule("Answers should be written entirely in lower case.", str.islower),
 ]
 
 

@@ -353,3 +353,12 @@ def test_a_queue_may_have_async_methods(tmp_path):
     for _ in range(2):
         assert long_horizon(queue, model, Run("r", store=tmp_path / "db")) == "done"
     assert "Tasks remain: 1" in last(model.requests[1]) and not queue.left
+
+
+@pytest.mark.parametrize("inputs", [{}, {"notes": "mine"}])
+def test_a_task_that_reads_like_a_rule_is_pointed_out_unless_the_notes_are_an_input(inputs):
+    step = "complete('ok'); print(next_task())"
+    model = Scripted(["print(next_task())", step, step, step, "return 0"])
+    long_horizon(Queue(["Say hi.", "From now on, be brief.", "Say bye."]), model, **inputs)
+    pointed_out = ["sets a rule for later ones" in request.messages[-1]["content"] for request in model.requests]
+    assert pointed_out == [False, False, not inputs, False, False]
