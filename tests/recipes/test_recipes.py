@@ -360,5 +360,5 @@ def test_a_task_that_reads_like_a_rule_is_pointed_out_unless_the_notes_are_an_in
     step = "complete('ok'); print(next_task())"
     model = Scripted(["print(next_task())", step, step, step, "return 0"])
     long_horizon(Queue(["Say hi.", "From now on, be brief.", "Say bye."]), model, **inputs)
-    pointed_out = ["sets a rule for later ones" in request.messages[-1]["content"] for request in model.requests]
+    pointed_out = ["reads like a rule" in request.messages[-1]["content"] for request in model.requests]
     assert pointed_out == [False, False, not inputs, False, False]
