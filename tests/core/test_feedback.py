@@ -104,7 +104,7 @@ def test_an_error_in_a_loop_says_which_calls_had_finished():
         ("textwrap.dedent('')", "import textwrap"),
         ("len(bob)", "'bob'"),
         ("len(token)", "no variable token"),
-        ("LinearRegression()", "imported or defined"),
+        ("NoSuchRegression()", "imported or defined"),
         ("final_answer(1)", "`return`"),
         ("d = {'sum': 1}\nd['total']", "['sum']"),
         ("table['Age']", "['age', 'name']"),

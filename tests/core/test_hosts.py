@@ -107,6 +107,16 @@ tools = dict(say=lambda pid: print(pid, flush=True))
     until_reaped(pid)
 
 
+def test_a_ctrl_c_that_does_not_wake_the_main_thread_still_stops_a_batch():
+    program = f"""{HEAD}import signal, time
+def interrupt():
+    time.sleep(0.2)
+    signal.raise_signal(signal.SIGINT)  # in this thread
+invoke_many([dict(interrupt=interrupt)], Scripted(["interrupt(); sum(range(10**12))"]))"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert done.stderr.strip().endswith("KeyboardInterrupt")
+
+
 def test_importing_the_package_loads_nothing_heavy():
     program = f"{HEAD}import sys; invoke(Scripted(['x = 1', 'return 1'])); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()

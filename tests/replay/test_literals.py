@@ -112,8 +112,8 @@ def started(monkeypatch):
 
 
 def entries(store, id):
-    """Without the seeds and ids, which differ between any two runs."""
-    found = [(entry.kind, entry.data | {"seed": None}) for entry in Store.open(store).entries(id)]
+    """Without the seeds, ids and callers' variables, which differ between any two runs."""
+    found = [(entry.kind, entry.data | {"seed": None, "circumstances": None}) for entry in Store.open(store).entries(id)]
     return re.sub(r"'[0-9a-f]{12,16}'", "id", repr(found))
 
 

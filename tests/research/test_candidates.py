@@ -53,7 +53,8 @@ def test_a_candidate_cannot_overwrite_the_evaluator(lab):
     lab.put({"evaluator/judge.sh": 'python "$PROGRAM/main.py" && echo \'{"score": 1}\'', "program/main.py": ""})
     lab.configure("sh judge.sh")
     original = lab.task / "evaluator/judge.sh"
-    result = lab.run(program("open('judge.sh', 'w')"), program(f"open('{original}', 'w')"), program("pass"))
+    emptying = program("import os; os.truncate('judge.sh', 0)")
+    result = lab.run(emptying, program(f"open('{original}', 'w')"), program("pass"))
     assert ["PermissionError" in trial.diagnostics for trial in result.trials] == [True, True, False]
     assert result.trials[2].score == 1 and original.read_text().startswith("python")
 

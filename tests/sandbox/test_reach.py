@@ -35,8 +35,8 @@ class Watch:
 def watch(monkeypatch):
     watch, start = Watch(), Link.__init__
 
-    def watched(link, backend, read, tables, handle, on_reach):
-        start(link, backend, read, tables, handle, lambda lane: watch.on_reach(lane))
+    def watched(link, backend, read, tables, handle, on_reach, waiter):
+        start(link, backend, read, tables, handle, lambda lane: watch.on_reach(lane), waiter)
         watch.link = link
 
     monkeypatch.setattr(Link, "__init__", watched)

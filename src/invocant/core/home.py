@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PATIENCE = 5  # seconds to wait for stopped work to end. A host function that is running may take longer.
+SIGNAL_CHECK = 1  # seconds. A Ctrl-C that comes just before a wait begins does not end that wait.
 handed_over: ContextVar[dict[Option, dict[str, Any]]] = ContextVar("handed_over")  # for each `Run`
 
 
@@ -120,7 +121,7 @@ class Home(Option):
         """Whatever ends the wait must call `wake`. Any other thread only waits."""
         while not is_over():
             with self.changed:
-                self.changed.wait_for(lambda: is_over() or (self._errands and self.is_here))
+                self.changed.wait_for(lambda: is_over() or (self._errands and self.is_here), SIGNAL_CHECK)
             if self.is_here:
                 self.serve()
 
