@@ -113,7 +113,8 @@ def started(monkeypatch):
 
 def entries(store, id):
     """Without the seeds, ids and callers' variables, which differ between any two runs."""
-    found = [(entry.kind, entry.data | {"seed": None, "circumstances": None}) for entry in Store.open(store).entries(id)]
+    blanks = {"seed": None, "circumstances": None}
+    found = [(entry.kind, entry.data | blanks) for entry in Store.open(store).entries(id)]
     return re.sub(r"'[0-9a-f]{12,16}'", "id", repr(found))
 
 
