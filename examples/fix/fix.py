@@ -40,19 +40,25 @@ def main(repository: str, task: str, test_command: str) -> None:
         clone = Path(folder)
         subprocess.run(["git", "clone", "--quiet", "--no-hardlinks", "--", repository, clone], check=True)
         start = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=clone, text=True).strip()
+        (clone / ".git/info").mkdir(exist_ok=True)
+        (clone / ".git/info/exclude").write_text("__pycache__\n")
 
         sandbox = Sandbox(write=clone, subprocess=True, timeout=600)
-        with sandbox, TestsMustPass(test_command, clone), Budget(calls=50), Progress():
-            summary = invoke(
-                str,
-                instructions="Edit the files in `repo`, and run `test_command` there. Return a short summary.",
-                task=task,
-                repo=clone,
-                test_command=test_command,
-            )
-        print(summary, file=sys.stderr)
-        sys.stdout.buffer.write(changes(clone, start))
+        try:
+            with sandbox, TestsMustPass(test_command, clone), Budget(calls=50), Progress():
+                summary = invoke(
+                    str,
+                    instructions="Edit the files in `repo`, and run `test_command` there. Return a short summary.",
+                    task=task,
+                    repo=clone,
+                    test_command=test_command,
+                )
+            print(summary, file=sys.stderr)
+        finally:  # unfinished work has been paid for too
+            sys.stdout.buffer.write(changes(clone, start))
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 4:
+        sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -9,6 +9,7 @@ class Option:
     """Pass it positionally to `invoke`, or enter it. Either way it covers the call and all below."""
 
     guards: ClassVar[bool] = True  # a call that this should cover, and cannot, is refused
+    kept_body = ""  # the source that it has the call run, which a resumed `Run` must find unchanged
 
     def __enter__(self) -> Self:
         blocks.enter(self)

@@ -9,7 +9,7 @@ import pytest
 from rich.console import Console
 
 from invocant import Budget, File, Progress, Run, Sandbox, function, scope
-from invocant.errors import BudgetExceeded, GaveUp, ModelError, UsageError
+from invocant.errors import BudgetExceeded, GaveUp, ModelError, OtherInputs, UsageError
 from invocant.testing import Scripted
 
 
@@ -130,6 +130,19 @@ def test_a_map_with_a_body_resumes_inside_a_run(kept, tmp_path):
     assert attempt(3)[1] == 3
     assert attempt(9) == ([2 * n if n % 40 else -1 for n in range(200)], 2)
     assert sorted(sent) == [1, 71, 141]
+
+
+@pytest.mark.parametrize("use", [lambda double: double.map([1, 2]), lambda double: [double(1), double(2)]])
+def test_a_run_does_not_pass_off_the_results_of_a_body_that_has_since_changed(kept, tmp_path, use):
+    def attempt(lines, **options):
+        double, _ = kept(lines)
+        with Run("r", store=tmp_path / "s.db", **options):
+            return use(double)
+
+    assert attempt("pass") == attempt("pass") == [2, 4]
+    with pytest.raises(OtherInputs, match="another version of this function's kept body"):
+        attempt("if n == 2: return 0")
+    assert attempt("if n == 2: return 0", same_inputs=True) == [2, 4]
 
 
 def test_progress_is_one_line_for_the_whole_map(kept):

@@ -51,7 +51,8 @@ def _arrival(arguments: Arguments, name: CallName | None) -> "Arrival":
     from invocant.replay.identity.roster import Arrival
 
     named = name.of(arguments.inputs) if name else None
-    return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1)
+    body = "".join(option.kept_body for option in arguments.options)
+    return Arrival(arguments.identity, title_of(arguments.inputs), named, arguments.digest_in_version_1, body)
 
 
 def _places_in_repeatable_tool(journal: Journal, ids: list[CallId], batch: list[Arguments]) -> list[Place]:

@@ -1,5 +1,6 @@
 """A kept body on many rows at a time. Such a run has no effects, so after a crash it is simply made again."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from enum import Enum
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from invocant.core.api import invoke, invoke_many
 from invocant.core.arguments import BadInput
-from invocant.errors import Lost
+from invocant.errors import Lost, OtherInputs
 from invocant.functions.playing import PlayRows
 from invocant.functions.spec import Spec
 from invocant.functions.statefulness import may_keep_state
@@ -123,7 +124,7 @@ class Batches:
             ]
         )
         inputs = {"task": f"Run the kept body of {spec.name}.", **dict(zip(names, columns, strict=True)), **fixed}
-        options = GenericAlias(list, spec.returns), *self._options, PlayRows(code)
+        options = GenericAlias(list, spec.returns), *self._options, PlayRows(code, self._source)
         try:
             if self._executor:
                 ((results, output, problem),) = invoke_many([inputs], *options, executor=self._executor)
@@ -131,6 +132,8 @@ class Batches:
                 results, output, problem = invoke(*options, **inputs)
         except BadInput as error:
             return _Ran(None, [Mark("ready", 0), Mark("reached", len(columns[0]))], 0, str(error))
+        except OtherInputs as error:
+            raise OtherInputs(re.sub(r"`_column\d+`", "the rows", str(error))) from None
         except Lost as error:
             return _Ran(None, [], 0, str(error))
         return _Ran(results, Mark.all_in(output), output.split("\n")[:-1].count(""), problem or "")

@@ -27,8 +27,9 @@ class OwnTurn(Hook):
 class Play(OwnTurn):
     """Runs `code` with no request. Subclasses say what comes of it."""
 
-    def __init__(self, code: str) -> None:
+    def __init__(self, code: str, kept_body: str = "") -> None:
         self._code = code
+        self.kept_body = kept_body
 
     def query(self, request: Request, proceed: Callable[[Request], Reply]) -> Reply | str:
         return self._code if self._is_first(request.call) else proceed(request)
@@ -55,8 +56,8 @@ class PlayRow(Play):
     If it may have acted by then, the model goes on in the same call, where it sees what was done.
     """
 
-    def __init__(self, code: str, can_act: bool, model_may_go_on: bool) -> None:
-        super().__init__(code)
+    def __init__(self, source: str, call: str, can_act: bool, model_may_go_on: bool) -> None:
+        super().__init__(f"{source}\nreturn {call}", source)
         self._can_act = can_act
         self._model_may_go_on = model_may_go_on
         self._quiet: set[Stop] = set()  # of calls that began here and have called nothing; ids may repeat

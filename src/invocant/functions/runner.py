@@ -145,7 +145,7 @@ class Runner:
 
     def _playing(self, body: Body, model_may_go_on: bool) -> tuple[Any, ...]:
         call = self.spec.call_text(lambda name: f"__inputs__[{name!r}]")
-        play = PlayRow(f"{body.source}\nreturn {call}", self.settings.backend.can_act, model_may_go_on)
+        play = PlayRow(body.source, call, self.settings.backend.can_act, model_may_go_on)
         return *self.options, *self._without_model, play
 
     def _inputs(self, row: Row, body: Body | None) -> dict[str, Any]:

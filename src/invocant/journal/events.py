@@ -43,6 +43,7 @@ class CallBegun(RunEvent, frozen=True):
     unseen: list[str] = []  # the places of objects that hold more than their marks say
     is_fresh: bool = False  # otherwise a large field whose start had not changed kept the mark of an earlier call
     circumstances: dict[str, bytes] | None = None  # marks of its caller's variables. None if as in the last such event.
+    kept_body: bytes = b""  # a digest of the kept body that it ran, where that is known
 
 
 class FieldsChange(RunEvent, frozen=True):

@@ -151,6 +151,7 @@ def test_oddities_far_below_three_clean_rows_are_handled_or_named(preview):
         ("day,n\n01/02/2026,1\n13/04/2026,2\n", "'%d/%m/%Y'"),
         ("day,n\n19-Jan-18,1\n18-Feb-18,2\n", "'%d-%b-%y'"),
         ("day,n\n2026-01-02,1\n2026-01-03,1\n13/04/2026,2\n", "not all in one format"),
+        ("day,n\n2026-01-02,1\n2026-01-03,1\n13/04/2026,2\n", "dayfirst=True would swap"),
         ("date,n\n46023,1\n46024,2\n", "days since 1899-12-30"),
         ("k,n\na,$5\nb,(3.50)\n", "'n' is text that must be cleaned to get numbers, such as '$5', '(3.50)'"),
         ("k,n\na,1\nb,2\nc,about 3\n", "1 of its cells are not plain numbers, such as 'about 3'"),

@@ -41,6 +41,7 @@ class Arrival:
     title: str
     name: str | None  # from `CallName`
     digest_in_version_1: Callable[[], str]
+    kept_body: str  # its source, if the call runs one
     watch: Watch | None = None  # unless it has finished and changed nothing
     variables: dict[str, Any] = field(default_factory=dict)  # of its callers
     circumstances: Marks | None = None  # once they have been needed
@@ -48,6 +49,10 @@ class Arrival:
     @property
     def roots(self) -> list[str]:
         return list(dict.fromkeys(map(str, self.identity.paths)))
+
+    @property
+    def body_digest(self) -> bytes:
+        return hash_of(self.kept_body.encode()) if self.kept_body else b""
 
     def changed_circumstances(self) -> set[str]:
         """What changes while a call runs is the run's own doing, and so says nothing of which call it is."""
@@ -69,11 +74,12 @@ class Begun:
     replaced: list[str]  # the places that held other objects in the last call of this form
     unseen: list[str]  # the places of objects that hold more than their marks say
     circumstances: Marks
+    body_digest: bytes
 
     @classmethod
     def of(cls, seq: int, event: CallBegun, circumstances: Marks) -> "Begun":
         evidence = event.marks, event.gists, event.replaced, event.unseen, circumstances
-        return cls(event.key, seq, event.title, event.name, *evidence)
+        return cls(event.key, seq, event.title, event.name, *evidence, event.kept_body)
 
 
 class Roster:
@@ -94,6 +100,7 @@ class Roster:
         is_at_rest = all(journal.has_finished(begun.id) for begun in self._recorded)  # so a loop may skip its round
         rounds = [begun.circumstances for begun in self._recorded] if is_at_rest else []
         self._of_only_round = circumstances.of_only_round(rounds)
+        self._bodies = {begun.body_digest for begun in self._recorded}
         self._is_fresh = all(event.is_fresh for _, event in begins)
         self.overlapped = any(event.beside for _, event in begins)  # so they may come in any order
         self._by_id = {begun.id: begun for begun in self._recorded}
@@ -130,6 +137,7 @@ class Roster:
         if not self._same_inputs and begun.id not in self._taken:
             self._check_distinct(begun)
             self._check_iterators(begun, arrival)
+            self._check_body(begun, arrival)
         if arrival.roots and not self._same_inputs:
             begun = next((c for c in chain([begun], fitting) if self.files.are_as_found(arrival.roots, c.seq)), begun)
             if changed := self.files.changed(arrival.roots, begun.seq):
@@ -215,6 +223,7 @@ class Roster:
             unseen=sorted({place for place, _ in identity.unseen}),
             is_fresh=self._is_fresh,
             circumstances=None if marks == self._last_circumstances else marks,
+            kept_body=arrival.body_digest,
         )
         begun = self._read(self._journal.append(NO_CALL, event).seq, event)
         self._taken.add(begun.id)
@@ -320,6 +329,14 @@ class Roster:
                 f"The run {self._journal.id!r} cannot tell whether the iterator `{places[0]}` has the items that its "
                 f"call {begun.title!r} had. If it has, pass Run(..., same_inputs=True) or give the call a "
                 "CallName(...). A list in its place can be compared."
+            )
+
+    def _check_body(self, begun: Begun, arrival: Arrival) -> None:
+        """A body that the run went on to use, as after it had learned again, is the run's own doing."""
+        if begun.body_digest and arrival.kept_body and arrival.body_digest not in self._bodies:
+            raise OtherInputs(
+                f"The run {self._journal.id!r} has results from another version of this function's kept body. Use a "
+                "new id to work them out again, or pass Run(..., same_inputs=True) to keep them."
             )
 
     def _got_under_way(self, begun: Begun) -> bool:

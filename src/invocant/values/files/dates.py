@@ -43,6 +43,8 @@ def of_texts(name: object, values: list[str], is_iso_usual: bool = True) -> Iter
         yield note("date_format", column=label(name), format=repr(right[0]))
     elif failures and len(fewest := min(failures.values(), key=len)) < len(tried):
         yield note("mixed_dates", column=label(name), examples=quoted(fewest[0]))
+        if 0 < len(others) < len(values):
+            yield note("some_iso", column=label(name))
 
 
 def _formats(values: list[str]) -> list[str]:
