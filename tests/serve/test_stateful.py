@@ -102,6 +102,15 @@ def test_deleting_leaves_nothing_in_the_store(stored, store_url):
     assert Store.open(store_url).list() == []
 
 
+def test_a_response_that_has_just_ended_is_not_taken_for_an_orphan(stored, store_url, monkeypatch):
+    id = stored().client().responses.create(input="return 1").id
+    store = Store.open(store_url)
+    ended = store.info(id)
+    monkeypatch.setattr(store, "list", lambda *_, **__: [ended])
+    monkeypatch.setattr(store, "writer", lambda *_: pytest.fail("Its lease would stand in the way of a deletion."))
+    assert list(records.Records(store, ended.meta["agent"]).adopt(most=1)) == []
+
+
 def test_any_replica_cancels_and_the_conversation_goes_on(stored):
     started = []
     one, other = stored(start=started.append).client(), stored(start=started.append).client()

@@ -132,6 +132,8 @@ class Records:
         running = reversed(self.store.list(KIND, status="running", limit=sys.maxsize))
         orphans = [info for info in running if not info.live and info.summary(ResponseSummary).agent == self._agent]
         for info in orphans[:most]:
+            if self.status(info.id) != "running":  # it ended between the listing and the look at its lease
+                continue
             with suppress(Busy, Refusal):
                 order = self.read(info.id).order if info.length else None
                 writer = self.store.writer(info.id, KIND)
