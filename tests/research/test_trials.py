@@ -317,8 +317,15 @@ def test_a_worker_can_replace_one_function_and_leave_the_markers(lab):
     assert names["fixed"]() == (pytest.approx(2.718, abs=0.01), 2, 1)
 
 
-@pytest.mark.parametrize(("ending", "report"), [("print(second())", "Rewrote second."), ("return 'Five.'", "Five.")])
-def test_a_small_model_that_replies_with_bare_code_has_it_saved(lab, ending, report):
+@pytest.mark.parametrize(
+    ("form", "report"),
+    [
+        ("{}print(second())", "Rewrote second."),
+        ("{}return 'Five.'", "Five."),
+        ("redefine('main.py', r'''\n{}return 'Five.'\n''')", "Five."),
+    ],
+)
+def test_a_small_model_that_replies_with_bare_code_has_it_saved(lab, form, report):
     lab.put({"program/main.py": SOURCE})
     lab.configure(
         """echo "{\\"score\\": $(cat "$OUTPUT")}" """,
@@ -326,9 +333,8 @@ def test_a_small_model_that_replies_with_bare_code_has_it_saved(lab, ending, rep
         run="python -c 'import main; print(main.second())'",
     )
     lab.advisor = Scripted([lab.assign("a")])
-    lab.worker = Scripted(
-        [f"Here it is:\n```python\ndef second():\n    return 5\n\n{ending}\n```"], context_window=8_192
-    )
+    code = form.format("def second():\n    return 5\n\n")
+    lab.worker = Scripted([f"Here it is:\n```python\n{code}\n```"], context_window=8_192)
     best = lab.go(epochs=1, trials=1).best
     assert (best.score, best.report) == (5, report)
     assert "Path(" not in prompts(lab.worker)[0] + prompts(lab.advisor)[0]  # the advice on delivering files

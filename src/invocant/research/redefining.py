@@ -50,6 +50,8 @@ def as_saving(cell: str, name: str, source: bytes) -> str:
     """A small model often replies with the program's new functions, and no call to save them. This adds the call."""
     try:
         statements = ast.parse(cell).body
+        if (quoted := _closed_too_late(statements, name)) is not None:
+            cell, statements = quoted, ast.parse(quoted).body
         own = {node.name for node in ast.parse(source).body if isinstance(node, _DEFINITIONS)}
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return cell
@@ -63,6 +65,14 @@ def as_saving(cell: str, name: str, source: bytes) -> str:
         case ast.Return(value=ast.Constant(value=str(said))):
             report = said
     return f"redefine({name!r}, {code!r})\nreturn {report!r}"
+
+
+def _closed_too_late(statements: list[ast.stmt], name: str) -> str | None:
+    """The code of a lone `redefine`, if the Worker's own `return` stands inside its quotes."""
+    match statements:
+        case [ast.Expr(ast.Call(ast.Name("redefine"), [ast.Constant(file), ast.Constant(str(code))]))] if file == name:
+            return code if any(isinstance(node, ast.Return) for node in ast.parse(code).body) else None
+    return None
 
 
 def _lines(text: str) -> list[str]:
