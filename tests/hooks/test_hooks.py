@@ -131,6 +131,14 @@ def test_an_async_wrapper_is_refused():
         hook(call=call)
 
 
+def test_a_guard_under_a_wrong_name_is_refused():
+    with pytest.raises(UsageError, match="on_tool would never run"):
+
+        class Guard(Hook):
+            def on_tool(self, tool_call, proceed):
+                raise Reject("No.")
+
+
 def test_a_hook_may_call_invoke_without_meeting_itself():
     def judge(cell, proceed):
         return proceed(replace(cell, code=invoke(Scripted(["return 'return 2'"]), "Review", code=cell.code)))

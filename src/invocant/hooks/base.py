@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 AROUND_ANSWERS = ("invoke", "query", "execute")  # the methods of a hook that an answer passes through
+METHODS = (*AROUND_ANSWERS, "call")
 
 
 @dataclass(eq=False, repr=False)
@@ -116,7 +117,9 @@ class Hook(Option):
         super().__init_subclass__(**kwargs)
         if "changes_answers" not in vars(cls) and vars(cls).keys() & AROUND_ANSWERS:
             cls.changes_answers = True  # a base class cannot vouch for new code
-        for name in ("invoke", "query", "execute", "call"):
+        if all(getattr(cls, name) is getattr(Hook, name) for name in METHODS):
+            _refuse_misnamed(cls)
+        for name in METHODS:
             method = getattr(cls, name)
             if inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method):
                 raise UsageError(f"{cls.__name__}.{name} must be a plain function, with no async or yield.")
@@ -136,6 +139,16 @@ class Hook(Option):
     def outer_halves(self) -> tuple["Hook", ...]:
         """Hooks that go outside all others, for one that has to see both sides of them."""
         return ()
+
+
+def _refuse_misnamed(cls: type[Hook]) -> None:
+    """A guard under any other name would never run."""
+    for name, method in vars(cls).items():
+        if inspect.isfunction(method) and name[0] != "_" and "proceed" in inspect.signature(method).parameters:
+            raise UsageError(
+                f"{cls.__name__}.{name} would never run: a hook's methods are {', '.join(METHODS)}. "
+                "If it is a helper for subclasses, start its name with an underscore."
+            )
 
 
 def overrides(hook: Hook, name: str) -> bool:
