@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import shutil
 import sqlite3
+import sys
 from pathlib import Path
 
 import pydantic
@@ -370,5 +371,10 @@ def test_the_format_of_version_1_opens_and_resumes(tmp_path):
     with Run("stopped", store=store), Budget(calls=9) as budget:
         assert invoke(Scripted(["return receipt, total"]), "Send and add", send=crash, numbers=[1, 2]) == (42, 3)
     assert budget.spent.calls == 3
-    session = Agent(Scripted(["return double(n), __history__[0].repl_output"])).session("chat", store=store)
-    assert session.send("Use it") == (8, "User: Remember 4")
+    reply = "return double(n) if 'double' in globals() else n, __history__[0].repl_output"
+    session = Agent(Scripted([reply])).session("chat", store=store)
+    if sys.version_info[:2] == (3, 11):  # whose bytecode is all that this format holds of a function
+        assert session.send("Use it") == (8, "User: Remember 4")
+    else:
+        with pytest.warns(UserWarning, match="double. They are kept"):
+            assert session.send("Use it") == (4, "User: Remember 4")

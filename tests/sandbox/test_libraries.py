@@ -37,7 +37,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 points, truth = make_blobs(600, centers=[(0, 0), (20, 20)], random_state=0)
-search = GridSearchCV(LogisticRegression(), {"C": [0.1, 1, 10]}, n_jobs=4).fit(points, truth)
+search = GridSearchCV(LogisticRegression(), {"tol": [1e-2, 1e-3, 1e-4]}, n_jobs=4).fit(points, truth)
 models = RandomForestClassifier(20, n_jobs=-1), KNeighborsClassifier(n_jobs=-1), HistGradientBoostingClassifier()
 [round(float(cross_val_score(model, points, truth, cv=3, n_jobs=-1).mean()), 1) for model in (search, *models)]
 """,
