@@ -3,8 +3,8 @@
 python -m benchmarks.serve.first_words [--count N]
 
 The model is a scripted server on loopback, which writes a word every 20 ms. It shares this process, and so a clock,
-with the client. The lag runs from just before it sends its first word to the client's first piece of text, so it
-includes the wait for a second word, which tells prose from code.
+with the client. The lag runs from just before it sends its first word to the client's first piece of text. That
+word is plainly prose: one that could also start a program waits for the next.
 """
 
 import argparse
